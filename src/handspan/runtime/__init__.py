@@ -1,0 +1,1 @@
+"""Threads, time, locks and secrets: what every other package stands on."""

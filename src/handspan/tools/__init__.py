@@ -1,0 +1,1 @@
+"""Tools: the base class, tools from functions, and their options."""

@@ -1,0 +1,47 @@
+"""Checks arguments against a hand-written JSON Schema, and words the problems for the model."""
+
+import copy
+from collections.abc import Iterable
+from itertools import islice
+from typing import Any, NoReturn
+
+import msgspec
+
+from handspan.types.errors import BadTool, InvalidArguments
+
+MAX_PROBLEMS = 10
+
+
+class SchemaValidator:
+    def __init__(self, name: str, schema: dict[str, Any]) -> None:
+        import jsonschema_rs
+
+        self._schema = schema
+        try:
+            self._compiled = jsonschema_rs.validator_for(schema, retriever=_refuse_remote)
+        except (ValueError, jsonschema_rs.ReferencingError) as error:
+            reason = str(error).partition("\n")[0]
+            raise BadTool(f"Tool {name!r}: its schema is not valid JSON Schema: {reason}") from error
+
+    def validate(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        if not self._compiled.is_valid(arguments):
+            errors = self._compiled.iter_errors(arguments)
+            raise invalid(((error.instance_path, error.message) for error in errors), self._schema)
+        return copy.deepcopy(arguments)  # the tool may change them; the history must not
+
+
+def _refuse_remote(uri: str) -> NoReturn:
+    raise ValueError(f"{uri} is never fetched. Put it under $defs.")
+
+
+def describe_problems(problems: Iterable[tuple[Iterable[str | int], str]]) -> str:
+    return "; ".join(
+        f"{'.'.join(map(str, path)) or 'the value':.100}: {message:.300}"
+        for path, message in islice(problems, MAX_PROBLEMS)
+    )
+
+
+def invalid(problems: Iterable[tuple[Iterable[str | int], str]], schema: dict[str, Any]) -> InvalidArguments:
+    allowed = msgspec.json.encode(schema).decode()
+    hint = f" The schema is {allowed}" if len(allowed) < 1500 else ""
+    return InvalidArguments(f"Invalid arguments. {describe_problems(problems)}.{hint}")

@@ -1,0 +1,34 @@
+"""What the application tells a tool. The model never sees or sets it."""
+
+import hashlib
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
+
+from handspan.types.calls import Span
+
+if TYPE_CHECKING:
+    from handspan.core.loop import Run
+
+Deps = TypeVar("Deps")
+
+# Where `@traced` helpers put their spans, to be stored with the call that is running.
+SPANS: ContextVar[list[Span] | None] = ContextVar("handspan_spans", default=None)
+
+
+@dataclass(slots=True)
+class Context(Generic[Deps]):
+    """Build one by hand to test a tool: `Context(deps=desk, user="ann")`."""
+
+    deps: Deps = field(default=cast(Any, None), repr=False)
+    user: str | None = None
+    run_id: str = ""
+    conversation: str | None = None
+    call_id: str = ""
+    arguments: dict[str, Any] = field(default_factory=dict)
+    run: "Run" = field(default=cast(Any, None), repr=False)  # for handspan's own tools and middleware
+
+    @property
+    def idempotency_key(self) -> str:
+        """The same for every attempt at this call, in any process, and for no other call."""
+        return hashlib.sha256(repr((self.user, self.run_id, self.call_id)).encode()).hexdigest()[:32]
