@@ -1,0 +1,1 @@
+"""HTTP: the shared connection pool, and readers for streamed replies."""
