@@ -1,0 +1,43 @@
+"""The calculator tool."""
+
+from typing import Any, Unpack
+
+from handspan.tools.base import Options, Tool
+from handspan.types.context import Context
+
+
+class _Calculator(Tool):
+    name = "calculator"
+    description = (
+        "Work out an arithmetic expression and return the number. Use it for any calculation, "
+        "but not for algebra, dates or facts."
+    )
+    schema = {
+        "type": "object",
+        "properties": {
+            "expression": {
+                "type": "string",
+                "description": "Numbers with + - * / ^ ( ), percentages, and functions such as sqrt, "
+                "round, ln, log (base 10), sin (radians). No units or variables.",
+            }
+        },
+        "required": ["expression"],
+        "additionalProperties": False,
+    }
+    examples = {
+        "What is 48 times 17, plus 5?": {"expression": "48 * 17 + 5"},
+        "How much is 7% of 320?": {"expression": "7% of 320"},
+        "Divide the square root of 90 by 2 cubed.": {"expression": "sqrt(90) / 2^3"},
+    }
+    effect = "read"
+    takes_context = False
+
+    def execute(self, ctx: Context[Any], /, expression: str) -> str:
+        from handspan.toolbox._expression import calculate
+
+        return calculate(expression)
+
+
+def calculator(**options: Unpack[Options]) -> Tool:
+    """A tool for exact decimal arithmetic. It takes the options of `@tool`."""
+    return _Calculator().configure(**options)
