@@ -58,7 +58,13 @@ _SYNONYMS = {
     **dict.fromkeys(("−", "–", "minus"), "-"),
     **dict.fromkeys(("deg", "degree"), "°"),
     **dict.fromkeys(("avg", "average"), "mean"),
-    **{"**": "^", "÷": "/", "plus": "+", "percent": "%", "π": "pi", "[": "(", "]": ")"},
+    "**": "^",
+    "÷": "/",
+    "plus": "+",
+    "percent": "%",
+    "π": "pi",
+    "[": "(",
+    "]": ")",
 }
 _FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 _SUPERSCRIPTS = str.maketrans("⁻⁰¹²³⁴⁵⁶⁷⁸⁹", "-0123456789")
