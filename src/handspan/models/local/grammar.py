@@ -1,0 +1,62 @@
+"""Grammars, in llguidance's notation, that hold a reply to a JSON Schema."""
+
+import json
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from handspan.types.model import ToolSpec
+
+MAX_CALLS = 8  # in one turn
+
+# "lenient" skips keywords that llguidance lacks, where it would otherwise drop the whole grammar.
+_OPTIONS = {"lenient": True, "whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+_BEYOND_ITS_REGEX = re.compile(r"\(\?<?[=!]|\\[1-9bBkZ]|.\^(?<!\[\^)|\$.")
+
+
+def for_calls(tools: Sequence[ToolSpec], required: bool) -> str:
+    calls = f'call (", " call){{0,{MAX_CALLS - 1}}}'
+    rules = [
+        f'start: "<tool_call>[" ({calls}){"" if required else "?"} "]"',
+        "call: " + " | ".join(f"call_{index}" for index in range(len(tools))),
+    ]
+    for index, tool in enumerate(tools):
+        opening = json.dumps(f'{{"name": {json.dumps(tool.name, ensure_ascii=False)}, "arguments": ')
+        rules += [f'call_{index}: {opening} arguments_{index} "}}"', f"arguments_{index}: {_rule(tool)}"]
+    return "\n".join(["%llguidance {}", *rules])
+
+
+def for_output(output: ToolSpec) -> str:
+    return f"%llguidance {{}}\nstart: {_rule(output)}"
+
+
+def _rule(spec: ToolSpec) -> str:
+    if __name__ not in spec.memo:
+        schema = _adapt({"type": "object"} | spec.schema) | {"x-guidance": _OPTIONS}
+        spec.memo[__name__] = f"%json {json.dumps(schema)}"
+    return str(spec.memo[__name__])
+
+
+def _adapt(node: Any, combined: bool = False) -> Any:
+    """The schema as the grammar takes it. Validation still uses the schema as written."""
+    if isinstance(node, list):
+        return [_adapt(item, combined) for item in node]
+    if not isinstance(node, dict):
+        return node
+    combines = bool(node.keys() & {"allOf", "anyOf", "oneOf", "$ref"})
+    adapted = {}
+    for key, value in node.items():
+        if key in ("properties", "$defs", "definitions") and isinstance(value, dict):
+            # A definition may be one of the parts of an allOf.
+            shared = key != "properties" and '"allOf"' in json.dumps(node)
+            adapted[key] = {name: _adapt(child, shared) for name, child in value.items()}
+        elif key in ("allOf", "anyOf", "oneOf"):
+            adapted[key] = _adapt(value, combined or key == "allOf" or "properties" in node)
+        elif key in ("items", "prefixItems", "additionalProperties"):
+            adapted[key] = _adapt(value)
+        elif key != "$schema" and not (key == "pattern" and _BEYOND_ITS_REGEX.search(value)):
+            adapted[key] = value
+    complete = "properties" in node and set(node.get("required", ())) <= node["properties"].keys()
+    if complete and not (combined or combines):  # a small model would invent further keys
+        adapted.setdefault("additionalProperties", False)
+    return adapted

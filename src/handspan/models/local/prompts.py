@@ -1,0 +1,135 @@
+"""What a model is told when its chat template knows nothing of tools.
+
+A small model cannot both choose tools and talk under one prompt, so there are two: one to choose, one to
+answer. Each is short and only grows at its end, because reading a prompt is most of the work.
+"""
+
+import itertools
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from handspan.types.messages import AssistantMessage, Call, ModelMessage, ToolMessage, UserMessage
+from handspan.types.model import Request, ToolSpec
+
+Chat = list[dict[str, Any]]
+
+MAX_EXAMPLES = 4
+
+_CHOOSE = """\
+You choose the function calls that a request needs. You have these tools:
+<tools>{tools}</tools>
+
+Reply only in this format, with one call for each thing that is asked:
+<tool_call>[{{"name": "tool_name", "arguments": {{"argument": "value"}}}}]</tool_call>
+If no tool is needed, or the results are already there, reply with an empty list."""
+
+_NEEDS_NO_TOOL = ("Hello, nice to meet you!", "Explain in a few words what a poem is.")
+
+
+def choosing(request: Request) -> Chat:
+    tools = _json([_describe(tool) for tool in request.tools])
+    turns = [("system", request.instructions), ("system", _CHOOSE.format(tools=tools))]
+    turns += _examples(request.tools)
+    for message in request.messages:
+        if isinstance(message, ToolMessage):
+            turns.append(("user", f"<tool_response>{_outcome(message)}</tool_response>"))
+        elif isinstance(message, AssistantMessage):
+            turns.append(("assistant", _calls(message.calls) if message.calls else message.content))
+        else:
+            turns.append(("user", message.content))
+    return _chat(turns)
+
+
+def answering(request: Request) -> Chat:
+    turns = [("system", request.instructions or "You are a helpful assistant.")]
+    if request.output:
+        turns.append(("system", output_instructions(request.output)))
+    calls: dict[str, Call] = {}
+    for is_result, group in itertools.groupby(request.messages, _is_tool_traffic):
+        if not is_result:
+            turns += [("user" if isinstance(m, UserMessage) else "assistant", m.content) for m in group]
+            continue
+        results = []
+        for message in group:
+            if isinstance(message, ToolMessage):
+                call = calls.get(message.call_id)
+                arguments = ", ".join(f"{k}={_json(v)}" for k, v in call.arguments.items()) if call else ""
+                results.append(f"{message.name}({arguments}) -> {_outcome(message)}")
+            elif isinstance(message, AssistantMessage):
+                calls |= {call.id: call for call in message.calls}
+        turns.append(("user", "Your tools gave these results:\n" + "\n".join(results)))
+        turns.append(("user", "Answer me directly from the results."))
+    return _chat(turns)
+
+
+def output_instructions(output: ToolSpec) -> str:
+    return f"{output.description}\nAnswer in JSON that fits this schema: {_json(output.schema)}".strip()
+
+
+def _is_tool_traffic(message: ModelMessage) -> bool:
+    return isinstance(message, ToolMessage) or (isinstance(message, AssistantMessage) and bool(message.calls))
+
+
+def _outcome(result: ToolMessage) -> str:
+    return result.content if result.status == "ok" else f"FAILED: {result.content}"
+
+
+def _describe(tool: ToolSpec) -> dict[str, Any]:
+    parameters = {key: value for key, value in tool.schema.items() if value is not False}
+    return {"name": tool.name, "description": tool.description, "parameters": parameters}
+
+
+def _examples(tools: Sequence[ToolSpec]) -> list[tuple[str, str]]:
+    """Some of the tools' examples, taken from each in turn, between two requests that need no tool."""
+    ranked = [
+        (rank, example.prompt, _calls([Call("", tool.name, example.arguments)]))
+        for tool in tools
+        for rank, example in enumerate(tool.examples)
+        if example.prompt
+    ]
+    shown = [example[1:] for example in sorted(ranked, key=lambda example: example[0])[:MAX_EXAMPLES]]
+    first, last = ((prompt, _calls([])) for prompt in _NEEDS_NO_TOOL)
+    pairs = [first, *shown[:-1], last, *shown[-1:]]
+    return [turn for prompt, reply in pairs for turn in (("user", prompt), ("assistant", reply))]
+
+
+def _calls(calls: Iterable[Call]) -> str:
+    return f"<tool_call>{_json([{'name': c.name, 'arguments': c.arguments} for c in calls])}</tool_call>"
+
+
+def _chat(turns: Iterable[tuple[str, str]]) -> Chat:
+    """Join neighbours of one role, since many templates insist that roles alternate."""
+    groups = itertools.groupby((turn for turn in turns if turn[1]), key=lambda turn: turn[0])
+    return [{"role": role, "content": "\n\n".join(text for _, text in group)} for role, group in groups]
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def native(instructions: str, messages: Sequence[ModelMessage]) -> Chat:
+    """The conversation for a template that has its own form for tools."""
+    chat: Chat = [{"role": "system", "content": instructions}] if instructions else []
+    for message in messages:
+        if isinstance(message, ToolMessage):
+            result = {"tool_call_id": message.call_id, "name": message.name, "content": _outcome(message)}
+            chat.append({"role": "tool"} | result)
+        elif isinstance(message, UserMessage):
+            chat.append({"role": "user", "content": message.content})
+        else:
+            calls = [
+                {
+                    "id": c.id,
+                    "type": "function",
+                    "function": {"name": c.name, "arguments": _json(c.arguments)},
+                }
+                for c in message.calls
+            ]
+            chat.append({"role": "assistant", "content": message.content, "tool_calls": calls})
+    return chat
+
+
+def native_tool(tool: ToolSpec) -> dict[str, Any]:
+    function = {"name": tool.name, "description": tool.description, "parameters": tool.schema}
+    return {"type": "function", "function": function}
