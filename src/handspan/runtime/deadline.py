@@ -94,6 +94,10 @@ class Deadline:
         if not _clock.watching:
             _clock.watch()
 
+    def task_was_cancelled(self) -> bool:
+        """After the block: whether someone else cancelled the task during it."""
+        return self._task.cancelling() > self._cancelling
+
     def _arm(self, seconds: float) -> None:
         self._stopped = _clock.seconds
         self._timer = self._task.get_loop().call_later(seconds, self._fire)

@@ -73,6 +73,10 @@ class Tool:
     async def invoke(self, ctx: Context[Any]) -> Any:
         return await threads.call(self.execute, ctx, **ctx.arguments)
 
+    async def forward(self, ctx: Context[Any], decisions: Any) -> None:
+        """Pass decisions on to the calls that wait inside this one. Only a tool that delegates has any."""
+        raise NotImplementedError
+
     def configure(self, **options: Unpack[Options]) -> Self:
         """Return a copy with other options, such as `weather().configure(approval=True)`."""
         if unknown := options.keys() - Options.__optional_keys__:
@@ -120,6 +124,8 @@ class Tool:
     @cached_property
     def spec(self) -> ToolSpec:
         self.check()
+        if type(self).validate is Tool.validate and type(self).execute is not Tool.execute:
+            self._validator  # noqa: B018 - a hand-written schema fails now, not at its first call
         return ToolSpec(self.name, inspect.cleandoc(self.description), self.schema, _examples(self.examples))
 
     @cached_property

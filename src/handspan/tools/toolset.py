@@ -1,6 +1,6 @@
 """The tools on offer in one model turn."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 from handspan.tools.base import Source, Tool
@@ -12,26 +12,43 @@ from handspan.types.errors import BadTool
 class Toolset:
     __slots__ = ("by_name", "specs")
 
-    def __init__(self, tools: Sequence[Tool]) -> None:
-        self.specs = tuple([tool.spec for tool in tools])
-        self.by_name = {tool.name: tool for tool in tools}
-        if len(self.by_name) < len(tools):
-            name = next(
-                tool.name for tool in tools if self.by_name[tool.name] is not tool or tools.count(tool) > 1
-            )
-            raise BadTool(f"Two tools are named {name!r}. Rename one, with name= or its source's prefix=.")
+    def __init__(self, tools: Iterable[Tool]) -> None:
+        by_name: dict[str, Tool] = {}
+        specs = []
+        for tool in tools:
+            spec = tool.spec
+            if spec.name in by_name:
+                raise BadTool(
+                    f"Two tools are named {spec.name!r}. Rename one, with name= or its source's prefix=."
+                )
+            by_name[spec.name] = tool
+            specs.append(spec)
+        self.by_name = by_name
+        self.specs = tuple(specs)
+
+    @classmethod
+    def of(cls, items: tuple[Any, ...]) -> "Toolset | None":
+        """None if there is a source among them."""
+        tools = [item for item in items if isinstance(item, Tool)]
+        checked = cls(tools)
+        return checked if len(tools) == len(items) else None
 
 
-def as_tool(item: Tool | Source | Callable[..., Any] | Any) -> Tool | Source:
+def as_tools(items: Iterable[Any]) -> tuple[Tool | Source, ...]:
     """Accept anything that an agent's `tools` may hold."""
-    if isinstance(item, Tool | Source):
-        return item
-    if hasattr(item, "as_tool"):
-        delegate: Tool = item.as_tool()
-        return delegate
-    if callable(item):
-        return FunctionTool(item)
-    raise BadTool(f"{item!r} is not a tool. Pass a function, a Tool, a source or an Agent.")
+    tools: list[Tool | Source] = []
+    for item in items:
+        if isinstance(item, (Tool, Source)):
+            tools.append(item)
+        elif isinstance(item, list | tuple):
+            tools += as_tools(item)
+        elif hasattr(item, "as_tool"):
+            tools.append(item.as_tool())
+        elif callable(item):
+            tools.append(FunctionTool(item))
+        else:
+            raise BadTool(f"{item!r} is not a tool. Pass a function, a Tool, a source or an Agent.")
+    return tuple(tools)
 
 
 async def expand(items: Iterable[Tool | Source], ctx: Context[Any]) -> list[Tool]:

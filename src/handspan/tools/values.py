@@ -30,6 +30,17 @@ def well_formed(text: str) -> str:
     return text if text.isascii() else text.encode(errors="replace").decode()
 
 
+def is_lazy(value: Any) -> bool:
+    """Whether reading the value may do work, as with a generator, a cursor or a query set."""
+    plain = (str, dict, list, tuple, set, frozenset, bytes, bytearray, memoryview, Mapping, enum.Enum)
+    return not isinstance(value, plain) and isinstance(value, Iterable)
+
+
+def read_lazy(value: Any) -> Any:
+    simpler = _simpler(value)
+    return _simpler(simpler) if isinstance(simpler, Iterator) else simpler
+
+
 def split_media(value: Any) -> tuple[Any, tuple[Media, ...]]:
     """A tool returns images and PDFs alone, or in a list beside other values."""
     items = value if type(value) in (list, tuple) else (value,)

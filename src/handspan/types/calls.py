@@ -39,6 +39,8 @@ class ToolCall(Data, frozen=True, omit_defaults=False):
 
     def message(self) -> ToolMessage:
         text = self.result if type(self.result) is str else msgspec.json.encode(self.result).decode()
+        if self.status == "error":  # some providers have no flag for it
+            text = f"Error: {text}"
         return ToolMessage(self.id, self.name, text, self.status, self.media, self.marks)
 
 
@@ -58,3 +60,4 @@ class ToolOutput(Data, frozen=True):
 
     value: Any
     marks: Marks
+    status: CallStatus = "ok"

@@ -80,6 +80,7 @@ class Request(msgspec.Struct, frozen=True):
     output: ToolSpec | None = None  # the answer is JSON for this schema, whose root is an object
     sink: Sink | None = None  # set when the reply should stream
     memo: dict[Any, Any] = {}
+    summarising: bool = False  # no turn of the conversation, but a request to shorten it
 
 
 class Reply(Data, frozen=True):

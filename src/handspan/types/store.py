@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any, Literal
 
+import msgspec
+
 from handspan.types.calls import PendingCall
 from handspan.types.entries import Entry, Status
 from handspan.types.messages import Data
@@ -102,7 +104,10 @@ class Journal(ABC):
 
     @abstractmethod
     async def close(self) -> None:
-        """Flush, and let go of the run even if that fails. A run with no entries leaves no trace."""
+        """Flush and let go of the run, even if the flush fails or the caller is cancelled.
+
+        A run with no entries leaves no trace.
+        """
 
 
 class Store(ABC):
@@ -167,8 +172,6 @@ class Store(ABC):
 
     async def export(self, user: str | None) -> dict[str, Any]:
         """Return all that is stored of one user as JSON data, oldest run first."""
-        import msgspec
-
         found = (await self._every(user=user))[::-1]
         runs = []
         for info in found:

@@ -1,0 +1,84 @@
+"""`handspan tools`."""
+
+import dataclasses
+import sys
+import textwrap
+from typing import Any
+
+import click
+import msgspec
+
+from handspan.cli import FAILED
+from handspan.cli.follow import note, printable_json
+from handspan.cli.options import TOOLBOX, Target, with_target
+from handspan.cli.terminal import printable
+from handspan.sync import wait
+from handspan.tools.values import to_text
+
+_with_tools = with_target("agent", "model", "tool", "user", "deps")
+
+
+@click.group("tools", invoke_without_command=True)
+@_with_tools
+@click.option("--json", "as_json", is_flag=True, help="Print name, description, schema and effect as JSON.")
+def command(target: Target, as_json: bool) -> None:
+    """List the tools that the model will see, or with no agent the toolbox. It needs no key and no model."""
+    ctx = click.get_current_context()
+    ctx.obj = target
+    if ctx.invoked_subcommand:
+        return
+    target = _or_toolbox(target)
+    tools = wait(target.load_agent().list_tools(user=target.user, deps=wait(target.load_deps(None))))
+    if as_json:
+        rows = [
+            {
+                "name": tool.name,
+                "description": tool.spec.description,
+                "schema": tool.schema,
+                "effect": tool.effect,
+            }
+            for tool in tools
+        ]
+        click.echo(printable_json(rows))
+        return
+    for tool in tools:
+        click.echo(f"{click.style(printable(tool.name), bold=True)} ({tool.effect})")
+        lines = [tool.spec.description, *_parameter_lines(tool.schema)]
+        click.echo(textwrap.indent(printable("\n".join(lines)), "  ") + "\n")
+
+
+@command.command("call")
+@_with_tools
+@click.argument("name")
+@click.argument("arguments", default="{}")
+@click.option("-y", "--yes", is_flag=True, help="Approve the call, if it needs approval.")
+@click.option("--json", "as_json", is_flag=True, help="Print the whole call as JSON.")
+def call(target: Target, name: str, arguments: str, yes: bool, as_json: bool) -> None:
+    """Run the tool NAME with ARGUMENTS, a JSON object, through every check that a model's call gets."""
+    given = {key: value for key, value in vars(target).items() if value}
+    target = _or_toolbox(dataclasses.replace(click.get_current_context().obj, **given))
+    deps = wait(target.load_deps(None))
+    done = wait(target.load_agent().call_tool(name, arguments, user=target.user, deps=deps, approve=yes))
+    if as_json:
+        click.echo(printable_json(msgspec.to_builtins(done)))
+    elif done.status == "ok":
+        click.echo(printable(to_text(done.result)))
+    else:
+        hint = " To approve it, add --yes." if "nobody can approve" in to_text(done.result) else ""
+        note(printable(f"{done.status}: {to_text(done.result)}{hint}"), "red")
+    sys.exit(0 if done.status == "ok" else FAILED)
+
+
+def _or_toolbox(target: Target) -> Target:
+    return dataclasses.replace(target, store="memory", tool=target.tool or (() if target.agent else TOOLBOX))
+
+
+def _parameter_lines(schema: dict[str, Any]) -> list[str]:
+    lines = []
+    for name, given in schema.get("properties", {}).items():
+        details = given if isinstance(given, dict) else {}
+        optional = "" if name in schema.get("required", ()) else ", optional"
+        lines.append(
+            f"- {name} ({details.get('type', 'see --json')}{optional}) {details.get('description', '')}"
+        )
+    return [line.rstrip() for line in lines]
