@@ -66,6 +66,7 @@ class Codec(ABC):
         self.model = model
         self.name = f"{provider.name}:{model}"
         self.origin = f"{provider.name}@{host}" if host else provider.name  # who can read its reasoning
+        self.elsewhere = host is not None
         self.headers: dict[str, str] = {}
         self.media = provider.media
         self.valid_id = re.compile(provider.call_id).fullmatch
@@ -82,7 +83,8 @@ class Codec(ABC):
     def tool(self, name: str, description: str, schema: Schema) -> Json: ...
 
     @abstractmethod
-    def input_turn(self, messages: Sequence[Input]) -> list[Json]: ...
+    def input_turn(self, messages: Sequence[Input], position: int) -> list[Json]:
+        """Write the results and the user's words between two of the model's turns, from `position` on."""
 
     @abstractmethod
     def model_turn(self, messages: Sequence[AssistantMessage], names: ToolNames) -> list[Json]: ...
@@ -97,8 +99,15 @@ class Codec(ABC):
         """Give a request's bytes, and the decoder for its reply."""
         if request.output and not self.takes_output(request, request.output):
             request = output_in_words(request)
+        elif request.output and (self.elsewhere or self.provider.self_hosted):
+            # Such a server may ignore the schema, or enforce it without showing it to the model.
+            request = replace(output_in_words(request), output=request.output)
         settings = request.settings
-        if settings.tool_choice != "auto" and request.tools and not self.takes_forced_choice(request):
+        if (
+            settings.tool_choice not in ("auto", "none")
+            and request.tools
+            and not self.takes_forced_choice(request)
+        ):
             request = choice_in_words(request)
         tools, names = self._tools(request.tools)
         body = self.body(request, self._turns(request, names), tools)
@@ -148,9 +157,9 @@ class Codec(ABC):
                 end += 1
             turn: list[Any] = messages[start:end]
             if not speaks:
-                items = self.input_turn(self._inputs(turn, newest=end == len(messages)))
+                items = self.input_turn(self._inputs(turn, newest=end == len(messages)), start)
             elif start == 0 and self.opens_with_user:
-                items = self.input_turn([UserMessage(EMPTY)]) + self.model_turn(turn, names)
+                items = self.input_turn([UserMessage(EMPTY)], 0) + self.model_turn(turn, names)
             else:
                 items = self.model_turn(turn, names)
             known.turns.append(Raw(to_json(items)[1:-1]))

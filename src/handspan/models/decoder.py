@@ -63,6 +63,11 @@ class Decoder(ABC):
         self._origin = origin
         self._names = names
         self._stop_words = stop_words
+        self.begin()
+
+    @abstractmethod
+    def begin(self) -> None:
+        """Set up the format's own state."""
 
     @abstractmethod
     def whole(self, body: bytes) -> None: ...
@@ -104,12 +109,12 @@ class Decoder(ABC):
         self._text_slot = self._add_slot("text", fields)
         return self._text_slot
 
-    def keep(self, block: dict[str, Any]) -> None:
+    def keep(self, block: dict[str, Any]) -> Slot:
         """Keep a block that only the provider reads, to send it back in the same place."""
-        self._add_slot("own", block)
+        return self._add_slot("own", block)
 
-    def start_call(self, id: str | None, name: str | None, fields: dict[str, Any]) -> OpenCall:
-        call = OpenCall(id or "", name or "", self._add_slot("call", fields))
+    def start_call(self, id: object, name: object, fields: dict[str, Any]) -> OpenCall:
+        call = OpenCall(str(id or ""), str(name or ""), self._add_slot("call", fields))
         self.calls.append(call)
         return call
 
@@ -150,7 +155,7 @@ class Decoder(ABC):
         native = None
         for slot in self.slots:
             if slot.fields:
-                self._end_text()
+                self.end_text()
                 native = Native(self._origin, msgspec.to_builtins(self.slots))
                 break
         message = AssistantMessage("".join(self.text), tuple(calls), native)
@@ -158,12 +163,12 @@ class Decoder(ABC):
 
     def _add_slot(self, kind: Literal["text", "call", "own"], fields: dict[str, Any]) -> Slot:
         if self._text_slot is not None:
-            self._end_text()
+            self.end_text()
         slot = Slot(kind, fields)
         self.slots.append(slot)
         return slot
 
-    def _end_text(self) -> None:
+    def end_text(self) -> None:
         if self._text_slot is not None:
             self._text_slot.size = sum(map(len, self.text[self._placed :]))
             self._placed, self._text_slot = len(self.text), None

@@ -21,7 +21,7 @@ class Fallback(Model):
 
     async def respond(self, request: Request) -> Reply:
         # A run stays with the model that last answered it, so that an outage is waited out only once.
-        first = request.memo.get(self, 0)
+        first: int = request.memo.get(self, 0)
         errors: list[ModelError] = []
         for index in (*range(first, len(self._models)), *range(first)):
             if errors:

@@ -36,6 +36,8 @@ class ChatCodec(Codec):
         return "/chat/completions"
 
     def takes_output(self, request: Request, output: ToolSpec) -> bool:
+        if request.tools and self.elsewhere and self.provider.name == "openai-chat" and not self._gpt.known:
+            return False  # most other servers hold the whole reply to the schema, which shuts out calls
         return self._gpt.takes_output and super().takes_output(request, output)
 
     def takes_forced_choice(self, request: Request) -> bool:
@@ -104,7 +106,7 @@ class ChatCodec(Codec):
             "function": {"name": name, "description": description, "parameters": schema},
         }
 
-    def input_turn(self, messages: Sequence[Input]) -> list[Json]:
+    def input_turn(self, messages: Sequence[Input], position: int) -> list[Json]:
         results: list[Json] = []
         said: list[Json] = []
         for message in messages:

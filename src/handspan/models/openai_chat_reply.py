@@ -86,9 +86,11 @@ _NO_FUNCTION = _Function()
 
 class ChatDecoder(Decoder):
     _started = False
-    _thoughts: dict[str, Any] | None = None  # the fields that go back with the message; texts as pieces
-    _open: dict[Any, OpenCall] | None = None  # by index, and by id
     _named_again: OpenCall | None = None
+
+    def begin(self) -> None:
+        self._open: dict[Any, OpenCall] = {}  # by index, and by index and id
+        self._thoughts: dict[str, list[Any]] = {}  # the pieces of each field that goes back with the message
 
     def whole(self, body: bytes) -> None:
         completion = _decode(body)
@@ -151,19 +153,14 @@ class ChatDecoder(Decoder):
                 self.add_text(msgspec.convert(part.get("text") or "", str))
 
     def _thought(self, field: str) -> list[Any]:
-        if self._thoughts is None:
-            self._thoughts = {}
-        pieces: list[Any] = self._thoughts.setdefault(field, [])
-        return pieces
+        return self._thoughts.setdefault(field, [])
 
     def _start(self, call: _ToolCall, function: _Function) -> OpenCall:
         fields = {"extra_content": call.extra_content} if call.extra_content else {}
-        return self.start_call("" if call.id is None else str(call.id), function.name, fields)
+        return self.start_call(call.id, function.name, fields)
 
     def _read_piece(self, piece: _ToolCall) -> None:
         """Find the call that a piece belongs to. Hosts leave out, repeat and reuse both index and id."""
-        if self._open is None:
-            self._open = {}
         function = piece.function or _NO_FUNCTION
         id, name, arguments = str(piece.id or ""), function.name, function.arguments or ""
         if not isinstance(arguments, str):

@@ -22,6 +22,10 @@ class Gpt(msgspec.Struct, frozen=True):
         reasons = bool(re.match(r"o\d", model)) or (version >= (5, 0) and "-chat" not in model)
         return cls(version, reasons, not re.match(r"gpt-3|gpt-4($|-)|o1-(mini|preview)", model))
 
+    @property
+    def known(self) -> bool:
+        return self.reasons or self.version > (0, 0)
+
     def effort(self, settings: Settings) -> str | None:
         """The nearest effort that the model has."""
         effort = settings.reasoning
