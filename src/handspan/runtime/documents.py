@@ -16,6 +16,7 @@ from handspan.types.errors import ConfigError
 MAX_BYTES = 64_000_000
 MAX_DEPTH = 200
 MAX_REPEATED = 2_000_000  # values that aliases add
+MAX_REPEATED_BY_HAND = 100_000  # in a file that is read with its lines
 MAX_REPEATED_CHARS = 64_000_000
 
 Trail = tuple[str | int, ...]
@@ -35,29 +36,44 @@ _JSON_START = re.compile(r"\s*[{\[]")
 # Text that JSON and YAML 1.2 allow in a string, and that the YAML 1.1 parser refuses or reads as a line end.
 _NOT_YAML_1_1 = re.compile("[\x7f-\x9f\u2028\u2029\ufffe\uffff]")
 _JSON_SURROGATE = re.compile(r"\\u[dD](?=[89a-fA-F])")
+_PLAIN_TAG = re.compile(r"!|tag:yaml\.org,2002:[a-z]+")
 _MERGE = object()
 
 
-def read_document(path: str | os.PathLike[str], places: Places | None = None) -> Any:
+def read_document(path: str | os.PathLike[str]) -> Any:
+    return parse_document(read_bytes(path), os.fspath(path))
+
+
+def read_bytes(path: str | os.PathLike[str], limit: int = MAX_BYTES) -> bytes:
     try:
         with open(path, "rb") as file:
-            data = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise ConfigError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    return parse_document(data, os.fspath(path), places)
+            data = file.read(limit + 1)
+    except (OSError, ValueError) as error:
+        raise ConfigError(
+            f"Cannot read {path}: {getattr(error, 'strerror', error)}. Check the path."
+        ) from None
+    _check_size(data, os.fspath(path), limit)
+    return data
+
+
+def decode(data: bytes, name: str) -> str:
+    """UTF-8 or UTF-16, with or without a byte-order mark."""
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise _error(name, line, f"this is not {error.encoding.upper()} text. Save it as UTF-8.") from None
+
+
+def _check_size(data: bytes, name: str, limit: int) -> None:
+    if len(data) > limit:
+        raise ConfigError(f"{name} is over the limit of {limit // 1_000_000} MB. Split it or trim it.")
 
 
 def parse_document(data: bytes, name: str, places: Places | None = None) -> Any:
     """`name` is for errors. Given `places`, fill it and refuse repeated keys; else the last wins."""
-    if len(data) > MAX_BYTES:
-        raise ConfigError(f"{name} is over the limit of {MAX_BYTES // 1_000_000} MB. Split it or trim it.")
-    try:
-        text = data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise _error(
-            name, line, f"this is not {error.encoding.upper()} text. Save the file as UTF-8."
-        ) from None
+    _check_size(data, name, MAX_BYTES)
+    text = decode(data, name)
     if _JSON_START.match(text):
         try:
             value = json.loads(text, strict=False, parse_constant=str)
@@ -96,17 +112,18 @@ def _parse_yaml(text: str, name: str, places: Places | None) -> Any:
     stack = [top := _Open([], None, (), 0, 0)]
     anchors: dict[str, tuple[Any, int, int]] = {}
     values = chars = repeated = repeated_chars = 0
+    max_repeated = MAX_REPEATED if places is None else MAX_REPEATED_BY_HAND
     text = _NOT_YAML_1_1.sub(" ", text)
     with _syntax_errors(name, text):
         event: Any
         for event in iter(_Parser(text).get_event, None):
             kind, written = type(event), None
             is_key = top.key is None and type(top.value) is dict
+            if (tag := getattr(event, "tag", None)) and not _PLAIN_TAG.fullmatch(tag):
+                raise _error(name, _line(event), f"the tag {tag[:80]} means nothing here. Remove it.")
             if kind is yaml.ScalarEvent:
                 value = written = event.value
-                plain = not event.style and (event.tag is None or not event.tag.endswith((":str", "!")))
-                if event.tag and not event.tag.startswith("tag:yaml.org,2002:") and event.tag != "!":
-                    raise _error(name, _line(event), f"the tag {event.tag} means nothing here. Remove it.")
+                plain = not event.style and not (tag and tag.endswith((":str", "!")))
                 if plain and not is_key:
                     value = _scalar(value)
                 values += 1
@@ -125,8 +142,8 @@ def _parse_yaml(text: str, name: str, places: Places | None) -> Any:
                 value, size, length = anchors[event.anchor]
                 values, repeated = values + size, repeated + size
                 chars, repeated_chars = chars + length, repeated_chars + length
-                if repeated > MAX_REPEATED or repeated_chars > MAX_REPEATED_CHARS:
-                    problem = f"aliases repeat over {MAX_REPEATED:,} values or 64 MB of text. Use fewer."
+                if repeated > max_repeated or repeated_chars > MAX_REPEATED_CHARS:
+                    problem = f"aliases repeat over {max_repeated:,} values or 64 MB of text. Use fewer."
                     raise _error(name, _line(event), problem)
                 if is_key and not isinstance(value, dict | list):
                     top.key, top.key_line = str(value), _line(event)
@@ -223,6 +240,8 @@ def _syntax_errors(name: str, text: str) -> Iterator[None]:
     except yaml.MarkedYAMLError as error:
         mark, start = error.problem_mark, error.context_mark
         line = mark.line if mark else 0
+        if "nesting depth" in str(error.problem):
+            raise _too_deep(name, line + 1) from None
         began = (
             f" {error.context} that began on line {start.line + 1}" if start and start.line != line else ""
         )

@@ -7,15 +7,16 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from handspan.runtime.documents import Places, Trail, read_document
+from handspan.runtime.documents import MAX_BYTES, Places, Trail, parse_document, read_bytes
 from handspan.runtime.secrets import redact
 from handspan.types.errors import ConfigError
 
 
-def read_node(path: str | os.PathLike[str]) -> "Node":
+def read_node(path: str | os.PathLike[str], max_bytes: int = MAX_BYTES) -> "Node":
     """Read a JSON or YAML file. A repeated key is an error."""
     places: Places = {}
-    return Node(read_document(path, places), os.fspath(path), places)
+    name = os.fspath(path)
+    return Node(parse_document(read_bytes(path, max_bytes), name, places), name, places)
 
 
 def suggest(word: str, known: Collection[str]) -> str:
