@@ -14,6 +14,8 @@ from handspan.types.errors import ConfigError
 
 MAX_NAME = 64
 
+_SAFE_KEY = re.compile(r"[A-Za-z0-9_.-]{1,64}")
+
 Patterns = str | Sequence[str]
 
 
@@ -75,9 +77,9 @@ class Selection:
         return tool.configure(**(options | own))
 
 
-def safe_names(wanted: Sequence[str]) -> list[str]:
-    """Names that every provider takes, for tools or properties. One that is safe already is kept."""
-    safe = [_safe(name) for name in wanted]
+def safe_names(wanted: Sequence[str], *, keys: bool = False) -> list[str]:
+    """Distinct names that every provider takes, for tools or property `keys`. A safe one is kept."""
+    safe = [name if keys and _SAFE_KEY.fullmatch(name) else _safe(name) for name in wanted]
     kept = {name for name, before in zip(safe, wanted, strict=True) if name == before}
     taken: dict[str, None] = {}
     copies: dict[str, int] = {}

@@ -1,0 +1,1 @@
+"""Tools that send one HTTP request: templates, encodings, and what the model is shown."""
