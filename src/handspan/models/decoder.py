@@ -65,8 +65,7 @@ class Decoder(ABC):
         self._stop_words = stop_words
         self.begin()
 
-    @abstractmethod
-    def begin(self) -> None:
+    def begin(self) -> None:  # noqa: B027
         """Set up the format's own state."""
 
     @abstractmethod

@@ -60,7 +60,7 @@ def _resolve(target: Target) -> Route:
     url_source, custom = _setting("base_url", base_url, provider.url_variables)
     key_source, key = _setting("api_key", api_key, provider.key_variables)
     address, sign = custom or provider.url, None
-    if provider.codec == "bedrock":
+    if provider.codec == "bedrock" and not (custom and key):
         from handspan.models.aws import SigV4, find_region
 
         region = find_region(model, custom)
