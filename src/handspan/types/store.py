@@ -51,6 +51,12 @@ class RunInfo(Data, frozen=True, omit_defaults=False):
     pending: tuple[PendingCall, ...]
     error: str | None
 
+    def waiting(self) -> "list[Waiting]":
+        return [
+            Waiting(self.run_id, self.user, self.conversation, self.agent, self.updated, call)
+            for call in self.pending
+        ]
+
 
 class StoredRun(Data, frozen=True):
     info: RunInfo
@@ -164,11 +170,10 @@ class Store(ABC):
 
     async def pending(self, *, user: str | All | None = ALL) -> list[Waiting]:
         """List every call that waits for a decision."""
-        return [
-            Waiting(info.run_id, info.user, info.conversation, info.agent, info.updated, call)
-            for info in await self._every(user=user, status="paused")
-            for call in info.pending
-        ]
+        return [each for info in await self._every(user=user, status="paused") for each in info.waiting()]
+
+    def close(self) -> None:  # noqa: B027
+        """Close idle connections now, not after a while or at exit. The store stays usable."""
 
     async def export(self, user: str | None) -> dict[str, Any]:
         """Return all that is stored of one user as JSON data, oldest run first."""

@@ -1,0 +1,73 @@
+"""Whose turn it is, within one process, to drive a run or a conversation."""
+
+import asyncio
+import os
+import threading
+import time
+from weakref import WeakValueDictionary
+
+from handspan.runtime.gate import Gate
+from handspan.types import store as seam
+from handspan.types.errors import ConversationBusy
+from handspan.types.store import RunKey
+
+Name = tuple[str, str | None, str]  # "run" or "conversation", the user, the id
+
+
+class _Process:
+    gates: WeakValueDictionary[tuple[object, Name], Gate]
+    lock: threading.Lock
+
+    @classmethod
+    def reset(cls) -> None:
+        cls.gates, cls.lock = WeakValueDictionary(), threading.Lock()
+
+
+_Process.reset()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_Process.reset)
+
+
+def is_turn(key: RunKey) -> bool:
+    return key.conversation is not None and key.parent is None
+
+
+def is_held(store: object, name: Name) -> bool:
+    return (store, name) in _Process.gates
+
+
+class Hold:
+    """What one driver holds. It takes its run before its conversation, so two never wait for each other."""
+
+    def __init__(self, store: object) -> None:
+        self._store = store
+        self._gates: list[Gate] = []
+        self._deadline = time.monotonic() + seam.BUSY_SECONDS
+        self.names: list[Name] = []
+
+    async def take(self, name: Name) -> None:
+        with _Process.lock:
+            gate = _Process.gates.setdefault((self._store, name), Gate())
+        if not gate.try_acquire():
+            try:
+                async with asyncio.timeout(self._deadline - time.monotonic()):
+                    await gate.acquire()
+            except TimeoutError:
+                raise _busy(name) from None
+        self._gates.append(gate)
+        self.names.append(name)
+
+    async def wait(self, attempt: int) -> None:
+        """Pause before asking again for what another process holds."""
+        left = self._deadline - time.monotonic()
+        if left <= 0:
+            raise _busy(self.names[-1])
+        await asyncio.sleep(min(0.005 * attempt, 0.2, left))
+
+    def release(self) -> None:
+        while self._gates:
+            self._gates.pop().release()
+
+
+def _busy(name: Name) -> ConversationBusy:
+    return ConversationBusy(f"The {name[0]} {name[2]!r} is still in use. Try again later.")
