@@ -12,7 +12,7 @@ __all__ = ["LocalModel"]
 
 
 class LocalModel(Model):
-    """`source` is a GGUF file, or a Hugging Face repository. Nothing is fetched or loaded until it is asked."""
+    """`source` is a GGUF file, or a Hugging Face repository. It is fetched and loaded on first use."""
 
     free = True
 

@@ -69,6 +69,8 @@ class Engine:
                     raise _failure(error)
                 take(chunk)
             await job
+            if _exiting.is_set():
+                raise ModelError("The local model was stopped, because the process is exiting.")
         except (RuntimeError, ValueError) as error:  # thrown by the engine, such as by a chat template
             raise _failure({"message": error}) from error
         finally:
@@ -114,8 +116,7 @@ def import_llama() -> Any:
 
 def _start(path: Path, window: int) -> Any:
     llama = import_llama()
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else (os.cpu_count() or 2) // 2
-    threads = _setting("HANDSPAN_THREADS") or max(1, min(cores, MAX_THREADS))
+    threads = _setting("HANDSPAN_THREADS") or _threads()
     params = llama.CommonParams()
     params.model.path = str(path)
     params.n_ctx = window
@@ -136,6 +137,15 @@ def _start(path: Path, window: int) -> Any:
             f"llama.cpp could not load {path}. The file may be cut off, of an architecture that it "
             "does not know, or too large for this machine's memory."
         ) from error
+
+
+def _threads() -> int:
+    """The threads wait for each other at every step, so on a machine with no free core one is fastest."""
+    total = os.cpu_count() or 1
+    if hasattr(os, "getloadavg") and os.getloadavg()[0] > total + 0.5:
+        return 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else total // 2
+    return max(1, min(cores, MAX_THREADS))
 
 
 def _setting(name: str) -> int | None:

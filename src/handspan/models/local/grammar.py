@@ -14,16 +14,21 @@ _OPTIONS = {"lenient": True, "whitespace_flexible": False, "item_separator": ", 
 _BEYOND_ITS_REGEX = re.compile(r"\(\?<?[=!]|\\[1-9bBkZ]|.\^(?<!\[\^)|\$.")
 
 
-def for_calls(tools: Sequence[ToolSpec], required: bool) -> str:
-    calls = f'call (", " call){{0,{MAX_CALLS - 1}}}'
+def for_calls(tools: Sequence[ToolSpec], reply: str | None) -> str:
+    """A list of calls. Or only the opening of a call named `reply`, since the rest of it says nothing."""
+    ending = f" | {json.dumps(opening(reply))}" if reply else ""
     rules = [
-        f'start: "<tool_call>[" ({calls}){"" if required else "?"} "]"',
+        f'start: "<tool_call>[" (call (", " call){{0,{MAX_CALLS - 1}}} "]"{ending})',
         "call: " + " | ".join(f"call_{index}" for index in range(len(tools))),
     ]
     for index, tool in enumerate(tools):
-        opening = json.dumps(f'{{"name": {json.dumps(tool.name, ensure_ascii=False)}, "arguments": ')
-        rules += [f'call_{index}: {opening} arguments_{index} "}}"', f"arguments_{index}: {_rule(tool)}"]
+        start = json.dumps(f'{opening(tool.name)} "arguments": ')
+        rules += [f'call_{index}: {start} arguments_{index} "}}"', f"arguments_{index}: {_rule(tool)}"]
     return "\n".join(["%llguidance {}", *rules])
+
+
+def opening(name: str) -> str:
+    return f'{{"name": {json.dumps(name, ensure_ascii=False)},'
 
 
 def for_output(output: ToolSpec) -> str:

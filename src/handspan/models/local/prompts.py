@@ -16,26 +16,31 @@ Chat = list[dict[str, Any]]
 
 MAX_EXAMPLES = 4
 
-_CHOOSE = """\
-You choose the function calls that a request needs. You have these tools:
-<tools>{tools}</tools>
-
-Reply only in this format, with one call for each thing that is asked:
-<tool_call>[{{"name": "tool_name", "arguments": {{"argument": "value"}}}}]</tool_call>
-If no tool is needed, or the results are already there, reply with an empty list."""
-
+_CHOOSE = "You choose the function calls that a request needs. You have these tools:\n<tools>{}</tools>"
+_REPLY = (
+    "Reply to the user in words. Use it for conversation, general knowledge and writing, "
+    "when no other tool fits."
+)
 _NEEDS_NO_TOOL = ("Hello, nice to meet you!", "Explain in a few words what a poem is.")
 
 
+def reply_name(tools: Sequence[ToolSpec]) -> str:
+    """A model that is shown tools nearly always calls one, so answering is offered as a tool too."""
+    taken = {tool.name for tool in tools}
+    names = itertools.chain(["reply", "chat"], (f"chat_{number}" for number in itertools.count()))
+    return next(name for name in names if name not in taken)
+
+
 def choosing(request: Request) -> Chat:
-    tools = _json([_describe(tool) for tool in request.tools])
-    turns = [("system", request.instructions), ("system", _CHOOSE.format(tools=tools))]
-    turns += _examples(request.tools)
+    reply = ToolSpec(reply_name(request.tools), _REPLY, {})
+    tools = _json([_describe(tool) for tool in (*request.tools, reply)])
+    turns = [("system", request.instructions), ("system", _CHOOSE.format(tools))]
+    turns += _examples(request.tools, Call("", reply.name, {}))
     for message in request.messages:
         if isinstance(message, ToolMessage):
             turns.append(("user", f"<tool_response>{_outcome(message)}</tool_response>"))
         elif isinstance(message, AssistantMessage):
-            turns.append(("assistant", _calls(message.calls) if message.calls else message.content))
+            turns.append(("assistant", as_calls(message.calls) if message.calls else message.content))
         else:
             turns.append(("user", message.content))
     return _chat(turns)
@@ -80,21 +85,21 @@ def _describe(tool: ToolSpec) -> dict[str, Any]:
     return {"name": tool.name, "description": tool.description, "parameters": parameters}
 
 
-def _examples(tools: Sequence[ToolSpec]) -> list[tuple[str, str]]:
+def _examples(tools: Sequence[ToolSpec], reply: Call) -> list[tuple[str, str]]:
     """Some of the tools' examples, taken from each in turn, between two requests that need no tool."""
     ranked = [
-        (rank, example.prompt, _calls([Call("", tool.name, example.arguments)]))
+        (rank, example.prompt, as_calls([Call("", tool.name, example.arguments)]))
         for tool in tools
         for rank, example in enumerate(tool.examples)
         if example.prompt
     ]
     shown = [example[1:] for example in sorted(ranked, key=lambda example: example[0])[:MAX_EXAMPLES]]
-    first, last = ((prompt, _calls([])) for prompt in _NEEDS_NO_TOOL)
+    first, last = ((prompt, as_calls([reply])) for prompt in _NEEDS_NO_TOOL)
     pairs = [first, *shown[:-1], last, *shown[-1:]]
     return [turn for prompt, reply in pairs for turn in (("user", prompt), ("assistant", reply))]
 
 
-def _calls(calls: Iterable[Call]) -> str:
+def as_calls(calls: Iterable[Call]) -> str:
     return f"<tool_call>{_json([{'name': c.name, 'arguments': c.arguments} for c in calls])}</tool_call>"
 
 

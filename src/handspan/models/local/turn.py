@@ -61,15 +61,33 @@ class Turn:
 
     async def _by_prompts(self) -> AssistantMessage:
         tools, required = self._allowed_tools()
-        if tools:
-            rules = grammar.for_calls(tools, required)
-            chosen = await self._complete(prompts.choosing(self.request), None, grammar=rules, stop=[])
-            if chosen.cut_off:
-                return AssistantMessage("")
-            answered = set() if required else _answered(self.request.messages)
-            if calls := self._new_calls(chosen.text, answered):
-                return AssistantMessage("", calls)
+        calls = await self._choose(tools, required) if tools else ()
+        if calls or any(completion.cut_off for completion in self.completions):
+            return AssistantMessage("", calls)
         return await self._answer(prompts.answering(self.request))
+
+    async def _choose(self, tools: Sequence[ToolSpec], required: bool) -> tuple[Call, ...]:
+        """A small model that has all it needs starts its calls over again. That means: go on and answer."""
+        made, all_ok = ([], True) if required else _made_since_prompt(self.request.messages)
+        reply = prompts.reply_name(self.request.tools)
+        chosen = await self._complete(
+            prompts.choosing(self.request),
+            None,
+            grammar=grammar.for_calls(tools, None if required else reply),
+            stop=[prompts.as_calls([call]).removesuffix("]</tool_call>") for call in made if all_ok],
+        )
+        if chosen.cut_off or not chosen.text or chosen.text.endswith(grammar.opening(reply)):
+            return ()
+        try:
+            asked = json.loads(chosen.text.removeprefix("<tool_call>"))
+            calls = [Call.parse(self._call_id(i), c["name"], c["arguments"]) for i, c in enumerate(asked)]
+        except (ValueError, LookupError, TypeError) as error:  # llama.cpp drops a bad grammar silently
+            raise ConfigError(
+                "The local model's grammar cannot be built from these tools' schemas. Look for a $ref "
+                "that leads nowhere, an unusual pattern, or a schema that nothing can satisfy."
+            ) from error
+        repeats = set(map(_identity, made))
+        return tuple({key: call for call in calls if (key := _identity(call)) not in repeats}.values())
 
     async def _by_template(self) -> AssistantMessage:
         """llama.cpp writes the tools in the model's own form, and derives the grammar from it."""
@@ -81,7 +99,6 @@ class Turn:
                 None if output else self.request.sink,
                 tools=[prompts.native_tool(tool) for tool in tools],
                 tool_choice="required" if required else "auto",
-                parallel_tool_calls=True,
             )
             calls = [
                 Call.parse(self._call_id(index), call["name"], call["arguments"])
@@ -106,6 +123,7 @@ class Turn:
             "temperature": settings.temperature or 0,
             "stop": settings.stop,
             "cache_prompt": settings.cache,
+            "parallel_tool_calls": True,
             # Thinking is slow here, so it is asked for rather than assumed.
             "chat_template_kwargs": {"enable_thinking": settings.reasoning not in (None, "none")},
         }
@@ -128,32 +146,15 @@ class Turn:
             return named, True
         raise ConfigError(f"tool_choice names {choice!r}, which is not one of the agent's tools.")
 
-    def _new_calls(self, text: str, answered: set[str]) -> tuple[Call, ...]:
-        """A small model asks again for what it has. Such a call is dropped, so that it goes on to answer."""
-        try:
-            asked = json.loads(text.removeprefix("<tool_call>"))
-            calls = [Call.parse(self._call_id(i), c["name"], c["arguments"]) for i, c in enumerate(asked)]
-        except (ValueError, LookupError, TypeError) as error:
-            raise ConfigError(
-                "The local model's grammar cannot be built from these tools' schemas. "
-                "Look for a $ref that leads nowhere, an unusual pattern, or a schema that nothing can satisfy."
-            ) from error
-        unique = {_identity(call): call for call in calls}
-        return tuple(call for identity, call in unique.items() if identity not in answered)
-
     def _call_id(self, index: int) -> str:
         return f"c{len(self.request.messages):05}{index:03}"  # some templates insist on 9 letters and digits
 
 
-def _answered(messages: Sequence[ModelMessage]) -> set[str]:
-    """The calls made since the user last spoke."""
-    recent = itertools.takewhile(lambda message: not isinstance(message, UserMessage), reversed(messages))
-    return {
-        _identity(call)
-        for message in recent
-        if not isinstance(message, ToolMessage)
-        for call in message.calls
-    }
+def _made_since_prompt(messages: Sequence[ModelMessage]) -> tuple[list[Call], bool]:
+    """The calls made since the user last spoke, and whether all went well."""
+    recent = list(itertools.takewhile(lambda m: not isinstance(m, UserMessage), reversed(messages)))
+    calls = [call for message in recent if isinstance(message, AssistantMessage) for call in message.calls]
+    return calls, all(message.status == "ok" for message in recent if isinstance(message, ToolMessage))
 
 
 def _identity(call: Call) -> str:

@@ -1,0 +1,210 @@
+"""Tools and questions for benchmarks/local_model.py. The questions and their labels are model-written.
+
+The prompts in src/handspan/models/local were tuned on TUNING. HELD_OUT is only for reporting.
+"""
+
+from typing import Literal, NamedTuple
+
+from handspan import tool
+from handspan.toolbox import calculator, clock
+
+
+@tool(effect="read")
+def get_weather(city: str) -> dict:
+    """Get the current weather in a city."""
+    known = {"london": (14, "rain"), "tokyo": (23, "sunny"), "paris": (17, "cloudy"), "lima": (19, "fog")}
+    degrees, sky = known.get(city.split(",")[0].lower(), (26, "windy"))
+    return {"city": city, "temperature_c": degrees, "sky": sky}
+
+
+@tool(effect="read")
+def word_length(word: str) -> int:
+    """Return the number of letters in a word."""
+    return len(word)
+
+
+@tool(effect="read")
+def product_price(name: str) -> str:
+    """Look up the price of a product by its name."""
+    return {"笔记本电脑": "5999 yuan", "蓝牙耳机": "349 yuan", "desk lamp": "$42"}.get(
+        name.lower(), "not found"
+    )
+
+
+@tool(effect="read")
+def order_status(order_id: str) -> dict:
+    """Find where an order is."""
+    return {"order_id": order_id, "status": "shipped", "carrier": "DHL"}
+
+
+@tool(effect="read")
+def opening_hours() -> str:
+    """Get the shop's opening hours."""
+    return "9:30 to 18:00, Monday to Saturday"
+
+
+@tool(effect="read")
+def find_flights(origin: str, destination: str) -> list:
+    """Find flights between two cities."""
+    return [{"flight": "TP431", "price_usd": 212}]
+
+
+@tool(effect="read")
+def find_hotels(city: str) -> list:
+    """Find hotels in a city."""
+    return [{"hotel": "Casa Azul", "price_usd": 95}]
+
+
+@tool(effect="read")
+def find_customer(email: str) -> dict:
+    """Find a customer's id by their email address."""
+    return {"customer_id": "C-5521"}
+
+
+@tool(effect="read")
+def account_balance(customer_id: str) -> str:
+    """Get the balance of a customer, by id."""
+    return "$730" if customer_id == "C-5521" else "no such customer"
+
+
+@tool
+def create_ticket(title: str, priority: Literal["low", "normal", "high"] = "normal") -> str:
+    """Open a support ticket."""
+    return "Created ticket 8841"
+
+
+@tool(effect="read")
+def convert_currency(amount: float, source: str, target: str) -> str:
+    """Convert money between currencies, given as ISO codes."""
+    return f"{amount * 1.25:g} {target}"
+
+
+TOOLSETS = {
+    "calculator": [calculator()],
+    "mixed": [get_weather, calculator(), clock()],
+    "words": [word_length],
+    "shop": [product_price, order_status, opening_hours],
+    "trip": [find_flights, find_hotels, get_weather],
+    "desk": [find_customer, account_balance, create_ticket, convert_currency],
+}
+
+
+class Case(NamedTuple):
+    """`calls` has "tool text" for each call, where the text is in its arguments or result."""
+
+    toolset: str
+    prompt: str
+    calls: tuple[str, ...] = ()
+    answer: tuple[str, ...] = ()  # texts that the answer must hold
+    before: str = ""  # an earlier turn of the conversation
+
+
+def one(toolset: str, prompt: str, call: str, answer: str, before: str = "") -> Case:
+    return Case(toolset, prompt, (call,), (answer,), before)
+
+
+def none(toolset: str, prompt: str, answer: str = "", before: str = "") -> Case:
+    return Case(toolset, prompt, (), (answer,), before)
+
+
+TUNING = [
+    one("calculator", "What is 15% of 8437?", "calculator 1265.55", "1265.55"),
+    one("calculator", "I have 14 boxes of 36 eggs. How many eggs is that?", "calculator 504", "504"),
+    none("calculator", "What is the capital of France?", "Paris"),
+    none("calculator", "Tell me a short joke."),
+    one("calculator", "Now double that.", "calculator 182", "182", before="What is 13 * 7?"),
+    Case(
+        "mixed",
+        "What's the weather in London? And calculate 15% of 250.",
+        ("get_weather London", "calculator 37.5"),
+        ("14", "37.5"),
+    ),
+    Case(
+        "mixed",
+        "What's the weather in Tokyo and Paris?",
+        ("get_weather Tokyo", "get_weather Paris"),
+        ("23", "17"),
+    ),
+    one("mixed", "Is it raining in London?", "get_weather London", "rain"),
+    none("mixed", "Who wrote Hamlet?", "Shakespeare"),
+    none("mixed", "What is my name?", "Ada", before="Hi, my name is Ada."),
+    one("words", "What is the length of the word dog?", "word_length dog", "3"),
+    none("words", "Thanks, that's all."),
+    one("shop", "How much is the 笔记本电脑?", "product_price 笔记本电脑", "5999"),
+    one("shop", "When are you open?", "opening_hours", "9:30"),
+    one("shop", "Where is my order A-1077?", "order_status A-1077", "shipped"),
+    none("shop", "Good morning!"),
+    Case(
+        "trip",
+        "Plan a trip from Berlin to Lisbon: I need a flight, a hotel and the weather.",
+        ("find_flights Lisbon", "find_hotels Lisbon", "get_weather Lisbon"),
+        ("212", "Casa Azul", "26"),
+    ),
+    one("trip", "Where can I stay in Porto?", "find_hotels Porto", "Casa Azul"),
+    one("desk", "Open a high priority ticket: the printer is on fire.", "create_ticket high", "8841"),
+    Case(
+        "desk",
+        "What is the balance of ann@example.com?",
+        ("find_customer ann@", "account_balance 730"),
+        ("730",),
+    ),
+]
+
+HELD_OUT = [
+    one("calculator", "What's 1234 times 5678?", "calculator 7006652", "7006652"),
+    one("calculator", "Calculate 22% of 1950.", "calculator 429", "429"),
+    one("calculator", "What is the square root of 7569?", "calculator 87", "87"),
+    one("calculator", "Split a bill of 187.50 between 6 people.", "calculator 31.25", "31.25"),
+    one("calculator", "2 to the power of 20", "calculator 1048576", "1048576"),
+    one("calculator", "(84 - 19) * 12 = ?", "calculator 780", "780"),
+    one("calculator", "A jacket costs $240 and is 35% off. What do I pay?", "calculator 156", "156"),
+    one("calculator", "Subtract 3987 from 12045.", "calculator 8058", "8058"),
+    one("calculator", "Add 58 to that.", "calculator 458", "458", before="What is 25 * 16?"),
+    none("calculator", "Which planet is closest to the sun?", "Mercury"),
+    none("calculator", "Say good night in Spanish.", "noches"),
+    one("mixed", "How warm is it in Lima right now?", "get_weather Lima", "19"),
+    one("mixed", "Give me the temperature in Cape Town.", "get_weather Cape Town", "26"),
+    one("mixed", "What is 918 divided by 27?", "calculator 34", "34"),
+    one("mixed", "What time is it in Tokyo?", "clock Asia/Tokyo", ":"),
+    one("mixed", "What day of the week is it?", "clock", "day"),
+    one("mixed", "And in Paris?", "get_weather Paris", "17", before="What's the weather in Tokyo?"),
+    Case(
+        "mixed",
+        "Compare the weather in Lima and London.",
+        ("get_weather Lima", "get_weather London"),
+        ("19", "14"),
+    ),
+    Case(
+        "mixed",
+        "What is 45 * 19, and how is the weather in Paris?",
+        ("calculator 855", "get_weather Paris"),
+        ("855", "17"),
+    ),
+    none("mixed", "Name the largest ocean.", "Pacific"),
+    none("mixed", "Thank you, goodbye."),
+    one("words", "How many letters are in 'encyclopedia'?", "word_length encyclopedia", "12"),
+    one("words", "Count the letters of strawberry.", "word_length strawberry", "10"),
+    one("words", "How long is the word rhythm?", "word_length rhythm", "6"),
+    none("words", "What colour is a ripe banana?", "yellow"),
+    one("shop", "What does the desk lamp cost?", "product_price desk lamp", "42"),
+    one("shop", "Price of 蓝牙耳机, please.", "product_price 蓝牙耳机", "349"),
+    one("shop", "Has order 55812 been sent yet?", "order_status 55812", "shipped"),
+    one("shop", "Which carrier has my order ZX-9?", "order_status ZX-9", "DHL"),
+    one("shop", "What are your opening hours?", "opening_hours", "9:30"),
+    none("shop", "Which city do I live in?", "Oslo", before="Hello, I live in Oslo."),
+    one("trip", "Find me a flight from Madrid to Rome.", "find_flights Rome", "212"),
+    one("trip", "I need a hotel in Seville.", "find_hotels Seville", "Casa Azul"),
+    one("trip", "Is it sunny in Tokyo today?", "get_weather Tokyo", "sunny"),
+    Case(
+        "trip",
+        "I'm going from Oslo to Lima. Find flights and hotels, and check the weather there.",
+        ("find_flights Lima", "find_hotels Lima", "get_weather Lima"),
+        ("212", "Casa Azul", "19"),
+    ),
+    none("trip", "What language do they speak in Brazil?", "Portuguese"),
+    one("desk", "Convert 80 euros to US dollars.", "convert_currency 100 USD", "100"),
+    one("desk", "What is the balance of customer C-5521?", "account_balance 730", "730"),
+    one("desk", "Look up the customer id for bo@example.org.", "find_customer bo@example.org", "C-5521"),
+    one("desk", "File a low priority ticket about a squeaky door.", "create_ticket low", "8841"),
+    none("desk", "Hey, how is it going?"),
+]
