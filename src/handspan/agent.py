@@ -1,13 +1,13 @@
 """The facade: a model, instructions and tools, and the ways to run them."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Generic, TypedDict, Unpack, overload
 
 import msgspec
 from typing_extensions import TypeVar
 
-from handspan.core.decisions import read_decisions
+from handspan.core.decisions import may_approve, read_decisions
 from handspan.core.driver import Driver
 from handspan.core.inputs import read_history, user_message
 from handspan.core.loop import Run
@@ -15,8 +15,9 @@ from handspan.core.output import output_for
 from handspan.core.result import Result
 from handspan.core.setup import Instructions, Setup
 from handspan.core.single import call_once
-from handspan.models import get_model
+from handspan.models import ModelSpec, get_model
 from handspan.run import RunStream
+from handspan.runtime import threads
 from handspan.stores import MemoryStore, get_store
 from handspan.subagent import SubAgent
 from handspan.sync import SyncRunStream, wait
@@ -28,11 +29,10 @@ from handspan.types.limits import Limits
 from handspan.types.messages import Call, Prompt
 from handspan.types.middleware import Middleware
 from handspan.types.model import Model, Settings
-from handspan.types.store import RunKey, Store
+from handspan.types.store import RunKey, Store, Waiting
 
 T = TypeVar("T", default=str)
 
-ModelName = str | Model | Sequence[str | Model]
 MAX_ID_CHARS = 500
 
 _SETTINGS = Settings()
@@ -55,6 +55,7 @@ class RunOptions(TypedDict, total=False):
     history: Iterable[Any] | None
     deps: Any
     run_id: str | None
+    untrusted: str | None  # names the source of a prompt or history that is not the user's own
 
 
 class ResumeOptions(TypedDict, total=False):
@@ -72,14 +73,14 @@ class Agent(Generic[T]):
     __slots__ = ("__orig_class__", "__weakref__", "_setup")
 
     @overload
-    def __init__(self: "Agent[str]", model: ModelName, **parts: Unpack[Parts]) -> None: ...
+    def __init__(self: "Agent[str]", model: ModelSpec, **parts: Unpack[Parts]) -> None: ...
     @overload
-    def __init__(self, model: ModelName, *, output: type[T], **parts: Unpack[Parts]) -> None: ...
+    def __init__(self, model: ModelSpec, *, output: type[T], **parts: Unpack[Parts]) -> None: ...
     @overload
-    def __init__(self: "Agent[Any]", model: ModelName, *, output: object, **parts: Unpack[Parts]) -> None: ...
+    def __init__(self: "Agent[Any]", model: ModelSpec, *, output: object, **parts: Unpack[Parts]) -> None: ...
     def __init__(
         self,
-        model: ModelName,
+        model: ModelSpec,
         *,
         name: str = "agent",
         instructions: Instructions = "",
@@ -154,6 +155,19 @@ class Agent(Generic[T]):
         run = Run(setup, RunKey(user, _new_id()), deps)
         return await call_once(run, Call.parse("call_1", name, arguments), approve)
 
+    async def inbox(
+        self, *, by: str | None, deps: Callable[[str | None, str | None], Any] | None = None
+    ) -> list[Waiting]:
+        """The waiting calls that `by` may approve, across users. `deps` is (user, conversation) -> deps."""
+        found = []
+        for waiting in await self.store.pending():
+            if waiting.agent == self.name and (waiting.call.needs_approver or waiting.user == by):
+                owners = await threads.call(deps, waiting.user, waiting.conversation) if deps else None
+                run = Run(self._setup, RunKey(waiting.user, waiting.run_id, waiting.conversation), owners)
+                if await may_approve(run, waiting.call.id, by):
+                    found.append(waiting)
+        return found
+
     def as_tool(self, **options: Unpack[Options]) -> Tool:
         """This agent as a tool, with a description or other options. In `tools`, the agent alone will do."""
         return SubAgent(lambda: self._setup).configure(**options)
@@ -211,6 +225,7 @@ class Agent(Generic[T]):
         history: Iterable[Any] | None = None,
         deps: Any = None,
         run_id: str | None = None,
+        untrusted: str | None = None,
     ) -> Driver:
         _check_ids(user=user, conversation=conversation, run_id=run_id)
         if history is not None and conversation is not None:
@@ -218,7 +233,9 @@ class Agent(Generic[T]):
                 "Pass conversation= for a stored conversation, or history= for your own; not both."
             )
         run = Run(self._setup, RunKey(user, run_id or _new_id(), conversation), deps)
-        return Driver(run, user_message(prompt), read_history(history) if history else (), fresh=not run_id)
+        return Driver(
+            run, user_message(prompt, untrusted), read_history(history) if history else (), fresh=not run_id
+        )
 
     def _resumer(
         self,

@@ -24,6 +24,7 @@ class RunStream(Generic[T]):
         self._waiter: asyncio.Future[None] | None = None
         self._error_seen = False
         driver.run.emit = self._emit
+        driver.on_accept = self._wake
 
     def _emit(self, event: Event) -> None:
         self._events.append(event)
@@ -61,6 +62,15 @@ class RunStream(Generic[T]):
             self._waiter = task.get_loop().create_future()
             await self._waiter
         return self._events.popleft()
+
+    async def accepted(self) -> None:
+        """Wait until the run is under way, or raise what refused it. A view calls it before sending headers."""
+        task = self._started()
+        while not self._driver.accepted and not task.done():
+            self._waiter = task.get_loop().create_future()
+            await self._waiter
+        if not self._driver.accepted:
+            await self.result()
 
     async def result(self) -> Result[T]:
         """Wait for the end. A failed run raises its `RunError`; a cancelled one returns what it did."""

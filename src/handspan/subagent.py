@@ -1,16 +1,16 @@
 """An agent as another agent's tool. Its run has a journal of its own, so it resumes where it stopped."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from msgspec.structs import replace
 
+from handspan.core.decisions import Decision, Delegate
 from handspan.core.driver import Driver
 from handspan.core.inputs import user_message
 from handspan.core.loop import Run
 from handspan.core.setup import Setup
-from handspan.tools.base import Tool
 from handspan.types.calls import ToolOutput
 from handspan.types.context import Context
 from handspan.types.errors import ConversationBusy, RunError, StoreError
@@ -21,9 +21,8 @@ from handspan.types.store import RunKey
 MAX_DEPTH = 5
 
 
-class SubAgent(Tool):
+class SubAgent(Delegate):
     effect = "idempotent"  # entering it again goes on from its journal
-    delegates = True
     schema = {
         "type": "object",
         "properties": {
@@ -49,9 +48,11 @@ class SubAgent(Tool):
         if _depth(caller) >= MAX_DEPTH:
             return ToolOutput(f"Agents may call agents only {MAX_DEPTH} levels deep.", Marks(), "error")
         inherited = Marks(caller.state.read_untrusted, caller.state.transcript.in_doubt())
-        run = self._run(ctx)
+        run = self.inner_run(ctx)
         try:
-            result = await Driver(run, user_message(ctx.arguments["prompt"]), marks=inherited).drive()
+            result = await Driver(
+                run, replace(user_message(ctx.arguments["prompt"]), marks=inherited)
+            ).drive()
         except (StoreError, ConversationBusy):
             raise
         except RunError as error:
@@ -65,10 +66,10 @@ class SubAgent(Tool):
             raise CallPaused(*(replace(each, id=f"{ctx.call_id}/{each.id}") for each in result.pending))
         return ToolOutput(result.output, _marks(run, inherited))
 
-    async def forward(self, ctx: Context[Any], decisions: Any) -> None:
-        await Driver(self._run(ctx), decisions=decisions).decide()
+    async def forward(self, ctx: Context[Any], decisions: Sequence[Decision]) -> None:
+        await Driver(self.inner_run(ctx), decisions=decisions).decide()
 
-    def _run(self, ctx: Context[Any]) -> Run:
+    def inner_run(self, ctx: Context[Any]) -> Run:
         key = RunKey(ctx.user, f"{ctx.run_id}/{ctx.call_id}", ctx.conversation, parent=ctx.run_id)
         return Run(replace(self._setup(), store=ctx.run.setup.store), key, ctx.deps, parent=ctx.run)
 

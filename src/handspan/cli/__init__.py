@@ -46,6 +46,10 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> object:
         try:
             _read_dotenv()
+            if collector := os.environ.get("HANDSPAN_TRACE"):
+                from handspan.tracing import export_to
+
+                export_to(collector)
             return super().invoke(ctx)
         except KeyboardInterrupt:
             click.echo("\nCancelled.", err=True)

@@ -14,6 +14,8 @@ from handspan.types.messages import Call
 if TYPE_CHECKING:
     from handspan.core.loop import Run
 
+WITHHELD = "The call ran, but its result was withheld."
+
 Early = tuple[Passage, asyncio.Task[CallFinished | Asked | None]]
 
 
@@ -46,7 +48,7 @@ async def _complete(passage: Passage, begun: asyncio.Task[CallFinished | Asked |
         entry = await (begun or passage.perform())
     except Exception:
         if passage.executed:  # and middleware objected
-            run.finish(replace(passage.executed, result="The call ran, but its result was withheld."))
+            run.finish(replace(passage.executed, result=WITHHELD, media=()))
         raise
     if entry:
         run.record(entry)

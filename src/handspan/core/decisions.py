@@ -1,15 +1,20 @@
 """Approving, denying and settling calls: who may, and what is recorded."""
 
+import contextlib
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from handspan.core.execution import verdict
 from handspan.core.pipeline import seal
+from handspan.core.state import fold
 from handspan.runtime.secrets import redact
+from handspan.tools.base import Tool
 from handspan.types.calls import ToolCall
+from handspan.types.context import Context
 from handspan.types.entries import CallFinished, Decided, Verdict
 from handspan.types.errors import ConfigError, DecisionRefused, InvalidArguments
-from handspan.types.messages import Call
+from handspan.types.messages import Call, Marks
 
 if TYPE_CHECKING:
     from handspan.core.loop import Run
@@ -20,6 +25,19 @@ class Decision(NamedTuple):
     verdict: Verdict
     by: str | None
     value: Any = None  # the reason for a denial, or the result that settles the call
+
+
+class Delegate(Tool, ABC):
+    """A tool whose call is a run of its own, in which other calls may wait."""
+
+    delegates = True
+
+    @abstractmethod
+    def inner_run(self, ctx: Context[Any]) -> "Run": ...
+
+    @abstractmethod
+    async def forward(self, ctx: Context[Any], decisions: Sequence[Decision]) -> None:
+        """Record decisions in the inner run."""
 
 
 def read_decisions(
@@ -62,12 +80,33 @@ async def record_decisions(run: "Run", decisions: Sequence[Decision]) -> None:
         await _check_decider(run, calls[id], decision)
     for id, group in inner.items():
         call = state.transcript.calls[id]
-        if (tool := run.toolset.by_name.get(call.name)) is None:
+        if not isinstance(tool := run.toolset.by_name.get(call.name), Delegate):
             raise DecisionRefused(f"This agent has no tool {call.name!r}. Resume with the agent that paused.")
         await tool.forward(run.context_for(call), group)
     for decision in fresh:
         _record(run, decision, calls.get(decision.call_id))
     await run.journal.flush()
+
+
+async def may_approve(run: "Run", call_id: str, by: str | None) -> bool:
+    """Whether `by` could approve a waiting call of a stored run. It holds nothing and changes nothing."""
+    stored = await run.setup.store.run(run.key.run_id, user=run.key.user)
+    state = run.state = fold(stored.entries if stored else ())
+    for outer in state.open_calls():
+        for pending in state.asked.get(outer.id, ()):
+            if pending.id != call_id:
+                continue
+            state.transcript.mark("", Marks(unlocked=(outer.name,)))  # an earlier turn may have found it
+            await run.load_tools()
+            if call_id != outer.id and isinstance(tool := run.toolset.by_name.get(outer.name), Delegate):
+                return await may_approve(
+                    tool.inner_run(run.context_for(outer)), call_id[len(outer.id) + 1 :], by
+                )
+            with contextlib.suppress(DecisionRefused):
+                call = Call(call_id, pending.name, pending.arguments)
+                await _check_decider(run, call, Decision(call_id, "approved", by))
+                return True
+    return False
 
 
 def _is_open(run: "Run", decision: Decision, is_waiting: bool) -> bool:

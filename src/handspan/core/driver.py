@@ -2,8 +2,10 @@
 
 import asyncio
 import contextvars
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
+
+from msgspec.structs import replace
 
 from handspan.core.decisions import Decision, record_decisions
 from handspan.core.execution import report
@@ -25,7 +27,7 @@ from handspan.types.errors import (
     RunNotFound,
     StoreError,
 )
-from handspan.types.messages import Marks, Message, UserMessage
+from handspan.types.messages import Message, UserMessage
 from handspan.types.middleware import OBSERVERS
 
 
@@ -39,22 +41,24 @@ class Driver:
         history: tuple[Message, ...] = (),
         decisions: Sequence[Decision] = (),
         fresh: bool = False,
-        marks: Marks | None = None,
     ) -> None:
         self.run = run
         self.prompt = prompt
         self.history = history
         self.decisions = decisions
         self.fresh = fresh
-        self.marks = marks
         self._holding = False
-        self._advancing = False  # before this, a failure leaves the stored run as it was
+        self.accepted = False  # before this, a failure leaves the stored run as it was
+        self.on_accept: Callable[[], None] | None = None
+        self._was_paused = False
         self._previous: State | None = None
 
     async def drive(self) -> Result[Any]:
         run = self.run
         secrets = secrets_in(run.ctx.deps)
         token = RUN_SECRETS.set(secrets) if secrets else None
+        if secrets and self.prompt:
+            self.prompt = replace(self.prompt, content=redact(self.prompt.content))
         try:
             await self._open()
             layers = (*OBSERVERS, *run.setup.middleware)
@@ -108,6 +112,7 @@ class Driver:
             run.state = fold([*journal.earlier, *journal.entries])
             assert run.state.started is not None
             run.notes = dict(run.state.started.notes)
+            self._was_paused = bool(run.state.pending())
         elif journal.earlier:
             self._previous = fold(journal.earlier)
             run.state = State(self._previous.transcript)
@@ -125,7 +130,9 @@ class Driver:
                 run.end(ended.status, error=ended.error)
         if not run.journal.latest:
             return self._as_stored()
-        self._advancing = True
+        self.accepted = True
+        if self.on_accept:
+            self.on_accept()
         if seconds is None:
             return await run.advance()
         deadline = Deadline(seconds)
@@ -142,9 +149,7 @@ class Driver:
         instructions = await run.load_instructions()
         if self._previous:
             await self._close_previous(self._previous)
-        if run.ctx.deps is not None:  # only now are the secrets in deps known
-            prompt = UserMessage(redact(prompt.content), prompt.media)
-        run.record(Started(prompt, run.setup.name, instructions, self.history, self.marks, run.notes))
+        run.record(Started(prompt, run.setup.name, instructions, self.history, run.notes))
 
     async def _close_previous(self, previous: State) -> None:
         """A new message closes what the conversation's last run left open, by a pause or a crash."""
@@ -187,7 +192,9 @@ class Driver:
         run = self.run
         if run.lingering:
             await asyncio.wait(run.lingering)
-        if self._advancing:
+        if self.accepted and self._was_paused and run.state.pending():
+            run.end("paused")  # requests for approval outlive a resume that went wrong
+        elif self.accepted:
             for entry in _closing_entries(run.state, status, f"the run {status}", error):
                 run.record(entry)
         try:

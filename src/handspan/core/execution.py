@@ -17,7 +17,7 @@ from handspan.tools.base import Tool
 from handspan.tools.values import is_lazy, read_lazy, to_text, well_formed
 from handspan.types.calls import ToolCall, ToolOutput
 from handspan.types.context import Context
-from handspan.types.errors import InvalidArguments, OutcomeUnknown, ToolError
+from handspan.types.errors import InvalidArguments, OutcomeUnknown, ToolError, Unavailable
 from handspan.types.messages import Call
 
 log = logging.getLogger("handspan")
@@ -36,7 +36,7 @@ async def execute(tool: Tool, ctx: Context[Any], call: Call) -> ToolCall:
             return _finished(call, await _attempt(tool, ctx, seconds))
         except (Exception, SystemExit) as error:
             failed = failure(call, error, is_write=tool.effect == "write")
-            deliberate = isinstance(error, ToolError) and not isinstance(error, OutcomeUnknown)
+            deliberate = isinstance(error, ToolError) and not isinstance(error, OutcomeUnknown | Unavailable)
             if attempt == tool.retries or deliberate:
                 if tool.fallback is None or failed.status != "error":
                     return failed

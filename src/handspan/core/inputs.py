@@ -21,7 +21,7 @@ from handspan.types.messages import (
 )
 
 
-def user_message(prompt: Prompt) -> UserMessage:
+def user_message(prompt: Prompt, untrusted: str | None = None) -> UserMessage:
     parts = (prompt,) if isinstance(prompt, (str, Media)) else prompt
     if not isinstance(parts, (list, tuple)) or not all(isinstance(part, (str, Media)) for part in parts):
         raise ConfigError("A prompt is text, a Media or a list of those. Pass earlier messages as history=.")
@@ -29,7 +29,7 @@ def user_message(prompt: Prompt) -> UserMessage:
     media = tuple([part for part in parts if isinstance(part, Media)])
     if not media and not text.strip():
         raise ConfigError("The prompt is empty. Give the model something to answer.")
-    return UserMessage(redact(well_formed(text)), media)
+    return UserMessage(redact(well_formed(text)), media, Marks(untrusted=(untrusted,)) if untrusted else None)
 
 
 def read_history(history: Iterable[Any]) -> tuple[Message, ...]:
@@ -38,8 +38,8 @@ def read_history(history: Iterable[Any]) -> tuple[Message, ...]:
         messages = msgspec.convert(list(history), list[Message])
     except (msgspec.ValidationError, TypeError) as error:
         raise ConfigError(
-            f"history= is not a list of messages: {error}. Pass an earlier result's .messages, or items such as "
-            '{"role": "user", "content": "Hi"}. System text goes in the agent\'s instructions.'
+            f"history= is not a list of messages: {error}. Pass an earlier result's .messages, or items "
+            'such as {"role": "user", "content": "Hi"}. System text goes in instructions=.'
         ) from error
     return tuple(_paired(messages))
 

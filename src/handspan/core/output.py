@@ -3,12 +3,13 @@
 import contextlib
 import functools
 import re
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
 
-from handspan.tools.schema import describe_problems
-from handspan.tools.signature import json_schema, problems_of
+from handspan.tools.schema import SchemaValidator, describe_problems
+from handspan.tools.signature import json_schema, portable, problems_of
 from handspan.types.errors import ConfigError
 from handspan.types.model import ToolSpec
 
@@ -17,16 +18,11 @@ _FENCED = re.compile(r"^```\w*[ \t]*\r?\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 class Output:
     def __init__(self, kind: Any) -> None:
-        from pydantic import PydanticUserError, TypeAdapter
-
+        """`kind` is a type, or a JSON Schema."""
         self.kind = kind
-        try:
-            self._adapter: Any = TypeAdapter(kind)
-            schema = json_schema(self._adapter)
-        except PydanticUserError as error:
-            raise ConfigError(f"output={kind!r} is not a type that pydantic can read from JSON.") from error
+        schema, self._read = _schema_reader(kind) if isinstance(kind, dict) else _type_reader(kind)
         definitions = schema.pop("$defs", None)
-        if "$ref" in schema:  # a recursive model
+        if definitions and "$ref" in schema:  # a recursive model
             schema = dict(definitions[schema["$ref"].rpartition("/")[2]])
         # Providers take only an object at the root.
         self._wrapped = schema.get("type") != "object"
@@ -46,10 +42,41 @@ class Output:
         if self._wrapped:
             with contextlib.suppress(msgspec.DecodeError, KeyError, RecursionError):
                 text = bytes(msgspec.json.decode(text, type=dict[str, msgspec.Raw])["value"]).decode()
+        return self._read(text)
+
+
+_Reader = tuple[dict[str, Any], Callable[[str], Any]]
+
+
+def _type_reader(kind: Any) -> _Reader:
+    from pydantic import PydanticUserError, TypeAdapter
+
+    def read(text: str) -> Any:
         try:
-            return self._adapter.validate_json(text)
+            return adapter.validate_json(text)
         except ValueError as error:
             raise ValueError(describe_problems(problems_of(error))) from None
+
+    try:
+        adapter: Any = TypeAdapter(portable(kind))
+        return json_schema(adapter), read
+    except PydanticUserError as error:
+        reason = str(error).partition("\n")[0]
+        raise ConfigError(
+            f"output={kind!r} is not a type that pydantic can read from JSON: {reason}"
+        ) from error
+
+
+def _schema_reader(schema: dict[str, Any]) -> _Reader:
+    validator = SchemaValidator("output", schema)
+
+    def read(text: str) -> Any:
+        value = msgspec.json.decode(text)
+        if problems := describe_problems(validator.problems(value)):
+            raise ValueError(problems)
+        return value
+
+    return dict(schema), read
 
 
 _remembered = functools.lru_cache(maxsize=256)(Output)
@@ -58,5 +85,5 @@ _remembered = functools.lru_cache(maxsize=256)(Output)
 def output_for(kind: Any) -> Output:
     try:
         return _remembered(kind)
-    except TypeError:  # a hint with unhashable metadata
+    except TypeError:  # a schema, or a hint with unhashable metadata
         return Output(kind)

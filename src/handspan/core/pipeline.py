@@ -15,12 +15,13 @@ from msgspec.structs import replace
 from handspan.core.execution import cache_key, execute, failure, verdict
 from handspan.core.paging import MAX_KEPT_CHARS, page
 from handspan.core.setup import wrap
+from handspan.core.state import UNKNOWN
 from handspan.events import ToolStarted
 from handspan.runtime.secrets import redact
 from handspan.tools.base import Tool
 from handspan.tools.values import split_media, to_text
-from handspan.types.calls import PendingCall, Span, ToolCall
-from handspan.types.context import SPANS, Context
+from handspan.types.calls import PendingCall, ToolCall
+from handspan.types.context import SPANS, Context, Spans
 from handspan.types.entries import Asked, CallFinished, CallStarted
 from handspan.types.errors import StoreError
 from handspan.types.messages import Call, Marks
@@ -46,7 +47,8 @@ class Passage:
 
     async def perform(self) -> CallFinished | Asked | None:
         """Return the entry to record, or None for a call that is held."""
-        spans: list[Span] = []
+        spans = Spans()
+        spans.deps = self.ctx.deps
         token = SPANS.set(spans)
         try:
             done = await wrap(OBSERVERS, "tool", self.ctx, self._sealed)(self.call)
@@ -73,8 +75,6 @@ class Passage:
             )
         if call.problem:
             return ToolCall.of(call, f"The call did not run. {call.problem}", "invalid")
-        if self.executed and tool.effect == "write":
-            return self.executed  # middleware asked twice
         try:
             ctx.arguments = tool.validate(call.arguments)
         except Exception as error:
@@ -133,7 +133,8 @@ class Passage:
     async def _cached(self, tool: Tool, call: Call) -> ToolCall:
         key = await cache_key(tool, self.ctx, call)
         with contextlib.suppress(KeyError):
-            self.executed = replace(tool.results.get(key), id=call.id, seconds=0.0)
+            kept: ToolCall = tool.results.get(key)
+            self.executed = replace(kept, id=call.id, seconds=0.0)
             self._announce(call)
             return self.executed
         done = await self._limited(tool, call)
@@ -151,6 +152,10 @@ class Passage:
 
     async def _recorded(self, tool: Tool, call: Call) -> ToolCall:
         run = self.run
+        if (
+            tool.effect == "write" and not tool.delegates and call.id in run.state.running
+        ):  # middleware asked twice
+            return self.executed or ToolCall.of(call, UNKNOWN, "unknown")
         if (tool.effect == "write" or tool.delegates) and call.id not in run.state.running:
             run.record(CallStarted(call.id))
             try:

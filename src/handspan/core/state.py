@@ -89,8 +89,6 @@ def apply(state: State, entry: Entry) -> None:
             transcript.drop_unanswered_media()
             for message in (*entry.history, entry.prompt):
                 transcript.add(message)
-            if entry.marks:
-                transcript.mark("", entry.marks)
         case Ended():
             state.ended, state.mistakes = entry, 0
         case CallStarted():

@@ -41,8 +41,8 @@ class Transcript:
         if isinstance(message, AssistantMessage):
             for call in message.calls:
                 self.calls[call.id] = call
-        elif isinstance(message, ToolMessage) and message.marks:
-            self.mark(message.call_id, message.marks)
+        elif message.marks:
+            self.mark(message.call_id if isinstance(message, ToolMessage) else "", message.marks)
 
     def mark(self, call_id: str, marks: Marks) -> None:
         self.untrusted = tuple(dict.fromkeys(self.untrusted + marks.untrusted))

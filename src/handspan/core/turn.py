@@ -67,7 +67,7 @@ class Turn:
             run.instructions or "",
             run.toolset.specs,
             settings,
-            output and output.spec,
+            output.spec if output else None,
             self if run.emit else None,
             run.memo,
         )

@@ -1,8 +1,7 @@
 """The one background event loop behind every blocking entry point, so that pools last between calls."""
 
 import asyncio
-import atexit
-import concurrent.futures
+import concurrent.futures.thread
 import contextlib
 import os
 import threading
@@ -59,8 +58,7 @@ async def _let_writes_end() -> None:
     await drain()
 
 
-@atexit.register
-def _finish() -> None:
+def finish_writes() -> None:
     if _Shared.loop is not None:
         with contextlib.suppress(KeyboardInterrupt):
             wait(_let_writes_end())
@@ -72,5 +70,8 @@ def _start_afresh() -> None:
     _Shared.lock = threading.Lock()
 
 
+# Unlike `atexit`, this runs while thread pools still take work, which a write may need.
+with contextlib.suppress(RuntimeError):  # imported during shutdown
+    threading._register_atexit(finish_writes)  # type: ignore[attr-defined]
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_start_afresh)

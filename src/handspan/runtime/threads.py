@@ -70,8 +70,9 @@ def _do(inbox: queue.SimpleQueue[_Job], function: Callable[[], Any], future: asy
 
 def _deliver(future: asyncio.Future[Any], value: Any, error: BaseException | None) -> None:
     if future.done():
-        return
-    if error is None:
+        if inspect.iscoroutine(value):
+            value.close()
+    elif error is None:
         future.set_result(value)
     else:
         future.set_exception(error)

@@ -8,8 +8,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from handspan.agent import Agent, ModelName
-from handspan.models import get_model
+from handspan.agent import Agent
+from handspan.models import ModelSpec, get_model
 from handspan.stores import MemoryStore, Store, get_store
 from handspan.tools.values import to_text
 from handspan.types.errors import ModelError
@@ -27,8 +27,8 @@ def call(name: str, /, **arguments: Any) -> Call:
 class ScriptedModel(Model):
     """Plays one item a turn, and keeps what it was sent in `requests`.
 
-    An item is text, a `call(…)`, a list of those, a `Reply`, an exception to raise, a value to answer as JSON,
-    or a function of the request that returns any of these. With `repeat`, the last item plays for ever.
+    An item is text, a `call(…)`, a list of those, a `Reply`, an exception to raise, a value to answer as
+    JSON, or a function of the request that returns any of these. With `repeat`, the last plays for ever.
     """
 
     name = "scripted"
@@ -70,7 +70,7 @@ class ScriptedModel(Model):
 
 @contextlib.contextmanager
 def override(
-    agent: Agent[Any], *, model: ModelName | None = None, store: Store | str | None = None
+    agent: Agent[Any], *, model: ModelSpec | None = None, store: Store | str | None = None
 ) -> Iterator[Agent[Any]]:
     """Swap an agent's model or store inside the block, for every thread."""
     original = agent._setup

@@ -73,10 +73,6 @@ class Tool:
     async def invoke(self, ctx: Context[Any]) -> Any:
         return await threads.call(self.execute, ctx, **ctx.arguments)
 
-    async def forward(self, ctx: Context[Any], decisions: Any) -> None:
-        """Pass decisions on to the calls that wait inside this one. Only a tool that delegates has any."""
-        raise NotImplementedError
-
     def configure(self, **options: Unpack[Options]) -> Self:
         """Return a copy with other options, such as `weather().configure(approval=True)`."""
         if unknown := options.keys() - Options.__optional_keys__:

@@ -1,6 +1,5 @@
 """Checks arguments against a hand-written JSON Schema, and words the problems for the model."""
 
-import copy
 from collections.abc import Iterable
 from itertools import islice
 from typing import Any, NoReturn
@@ -25,9 +24,13 @@ class SchemaValidator:
 
     def validate(self, arguments: dict[str, Any]) -> dict[str, Any]:
         if not self._compiled.is_valid(arguments):
-            errors = self._compiled.iter_errors(arguments)
-            raise invalid(((error.instance_path, error.message) for error in errors), self._schema)
-        return copy.deepcopy(arguments)  # the tool may change them; the history must not
+            raise invalid(self.problems(arguments), self._schema)
+        # The tool may change its copy; the history must stay as it is.
+        copied: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(arguments))
+        return copied
+
+    def problems(self, value: Any) -> Iterable[tuple[Iterable[str | int], str]]:
+        return ((error.instance_path, error.message) for error in self._compiled.iter_errors(value))
 
 
 def _refuse_remote(uri: str) -> NoReturn:

@@ -2,25 +2,31 @@
 
 import functools
 import inspect
+import operator
 import re
+import sys
+import types
 import typing
 from collections.abc import Callable
-from typing import Annotated, Any, NotRequired
+from typing import Annotated, Any, NotRequired, Required, Union
 
 import msgspec
+import typing_extensions
 
+from handspan.tools.docstring import read_docstring
 from handspan.tools.schema import invalid
 from handspan.types.context import Context
 from handspan.types.errors import BadTool
 
 Parameter = inspect.Parameter
+_typed_dict: Any = typing_extensions.TypedDict
 
 
 class Signature:
     def __init__(self, function: Callable[..., Any], scope: dict[str, Any] | None = None) -> None:
         """`scope` holds the local names that hints written as strings may use."""
         self.name: str = getattr(_origin(function), "__name__", type(function).__name__)
-        self.description, notes = _read_docstring(inspect.getdoc(_origin(function)) or "")
+        self.description, notes = read_docstring(inspect.getdoc(_origin(function)) or "")
         self.context_names: list[str] = []
         self.positional: list[Parameter] = []
         self._takes_extra = False
@@ -52,6 +58,9 @@ class Signature:
             valid: dict[str, Any] = self._adapter.validator.validate_json(msgspec.json.encode(arguments))
         except ValueError as error:
             raise invalid(problems_of(error), self.schema) from None
+        for name, value in arguments.items():
+            if type(value) is bool and type(valid.get(name)) in (int, float):  # pydantic reads true as 1
+                raise invalid([([name], "Input should be a number, not a boolean")], self.schema)
         return valid
 
     def _hint(self, parameter: Parameter, origin: Any, scope: dict[str, Any] | None) -> Any:
@@ -69,10 +78,9 @@ class Signature:
 
     def _build(self, fields: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
         from pydantic import TypeAdapter
-        from typing_extensions import TypedDict
 
         def build(fields: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-            shape: Any = TypedDict("Arguments", fields)  # type: ignore[misc]
+            shape = _typed_dict("Arguments", {name: portable(field) for name, field in fields.items()})
             extra = "allow" if self._takes_extra else "forbid"
             shape.__pydantic_config__ = {"extra": extra, "allow_inf_nan": False}
             adapter = TypeAdapter(shape)
@@ -142,16 +150,18 @@ def _field(hint: Any, default: Any) -> Any:
     return NotRequired[Annotated[hint, Field(default=default)]]
 
 
-def _read_docstring(text: str) -> tuple[str, dict[str, str]]:
-    """Split a docstring into the tool's description and a note for each parameter."""
-    if "\n" not in text:
-        return text, {}
-    import docstring_parser
-
-    parsed = docstring_parser.parse(text)
-    parts = [parsed.short_description, parsed.long_description]
-    description = ("\n\n" if parsed.blank_after_short_description else "\n").join(filter(None, parts))
-    if parsed.returns and parsed.returns.description:
-        description += f"\n\nReturns: {parsed.returns.description}"
-    notes = {note.arg_name: " ".join((note.description or "").split()) for note in parsed.params}
-    return description.strip(), notes
+def portable(hint: Any) -> Any:
+    """Before Python 3.12, pydantic takes a TypedDict only from `typing_extensions`."""
+    if sys.version_info >= (3, 12):
+        return hint
+    if typing.is_typeddict(hint):
+        fields = {
+            name: (Required if name in hint.__required_keys__ else NotRequired)[portable(field)]
+            for name, field in typing.get_type_hints(hint, include_extras=True).items()
+        }
+        return _typed_dict(hint.__name__, fields)
+    origin, given = typing.get_origin(hint), typing.get_args(hint)
+    arguments = tuple(map(portable, given))
+    if all(map(operator.is_, arguments, given)):
+        return hint
+    return (Union if origin is types.UnionType else origin)[arguments if len(arguments) > 1 else arguments[0]]

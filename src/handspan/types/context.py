@@ -12,8 +12,15 @@ if TYPE_CHECKING:
 
 Deps = TypeVar("Deps")
 
-# Where `@traced` helpers put their spans, to be stored with the call that is running.
-SPANS: ContextVar[list[Span] | None] = ContextVar("handspan_spans", default=None)
+
+class Spans(list[Span]):
+    """Where `@traced` helpers put their spans, to be stored with the call that is running."""
+
+    deps: Any = None  # so that they can leave it out
+    begun = 0
+
+
+SPANS: ContextVar[Spans | None] = ContextVar("handspan_spans", default=None)
 
 
 @dataclass(slots=True)

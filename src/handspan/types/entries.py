@@ -1,4 +1,4 @@
-"""The entries of a run's journal. Their JSON form is the stored format, so change it only with a migration."""
+"""The entries of a run's journal. Their JSON is the stored format: change it only with a migration."""
 
 import time
 from typing import Literal
@@ -6,7 +6,7 @@ from typing import Literal
 import msgspec
 
 from handspan.types.calls import PendingCall, Span, ToolCall
-from handspan.types.messages import Compaction, Data, Marks, Message, UserMessage
+from handspan.types.messages import Compaction, Data, Message, UserMessage
 from handspan.types.model import Reply, Usage
 
 Status = Literal["completed", "limited", "paused", "failed", "cancelled"]
@@ -24,7 +24,6 @@ class Started(_Entry, frozen=True, tag="started"):
     agent: str = ""
     instructions: str = ""
     history: tuple[Message, ...] = ()
-    marks: Marks | None = None  # inherited from the run that called this one as a tool
     notes: dict[str, str] = {}  # what middleware wants back after a pause, such as a trace id
 
 

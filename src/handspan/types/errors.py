@@ -22,6 +22,10 @@ class InvalidArguments(ToolError):
     """The model's arguments do not fit the tool."""
 
 
+class Unavailable(ToolError):
+    """A service failed in a way that may pass, so a tool with `retries` tries again."""
+
+
 class OutcomeUnknown(ToolError):
     """An action was sent and no answer came, so it may or may not have happened."""
 

@@ -96,6 +96,15 @@ class Native(Data, frozen=True):
     data: Any
 
 
+class Marks(Data, frozen=True):
+    """What a message changes for the rest of its conversation."""
+
+    untrusted: tuple[str, ...] = ()  # tools whose text is now in the conversation
+    unknown: tuple[str, ...] = ()  # tools with a call of unknown outcome
+    cleared: tuple[str, ...] = ()  # tools approved in spite of an unknown outcome
+    unlocked: tuple[str, ...] = ()  # tools that a search made callable
+
+
 class _Message(Data, frozen=True, tag_field="role", forbid_unknown_fields=True):
     pass
 
@@ -103,21 +112,13 @@ class _Message(Data, frozen=True, tag_field="role", forbid_unknown_fields=True):
 class UserMessage(_Message, frozen=True, tag="user"):
     content: str
     media: tuple[Media, ...] = ()
+    marks: Marks | None = None
 
 
 class AssistantMessage(_Message, frozen=True, tag="assistant"):
     content: str
     calls: tuple[Call, ...] = ()
     native: Native | None = None
-
-
-class Marks(Data, frozen=True):
-    """What a result changes for the rest of its conversation."""
-
-    untrusted: tuple[str, ...] = ()  # tools whose text is now in the conversation
-    unknown: tuple[str, ...] = ()  # tools with a call of unknown outcome
-    cleared: tuple[str, ...] = ()  # tools approved in spite of an unknown outcome
-    unlocked: tuple[str, ...] = ()  # tools that a search made callable
 
 
 class ToolMessage(_Message, frozen=True, tag="tool"):
