@@ -15,6 +15,7 @@ from handspan import Limits, sources, toolbox
 from handspan.files import schema
 from handspan.files.checking import checked
 from handspan.runtime.nodes import Node
+from handspan.testing import ScriptedModel, call
 from handspan.tools.base import Options
 from handspan.types.errors import ConfigError
 from handspan.types.model import Settings
@@ -188,6 +189,26 @@ async def test_paths_are_relative_to_their_own_file(write, tmp_path, monkeypatch
     )
     assert (tmp_path / "log").exists()
     await agent.tools[2].aclose()
+
+
+async def test_search_store_and_output_schema(write, tmp_path):
+    text = """
+    store: sqlite:///runs.db
+    output: {type: object, properties: {count: {type: integer}}, required: [count]}
+    tools:
+      - searchable: [calculator, {python: tools.py:both}]
+        limit: 1
+        embeddings: false
+    """
+    agent = handspan.load(write(text, "My desk (2).yaml"))
+    assert agent.name == "My_desk_2"
+    assert [tool.name for tool in await agent.list_tools()] == ["search_tools"]
+    model = ScriptedModel(
+        call("search_tools", query="refund an order"), call("refund", order=1), {"count": 1}
+    )
+    result = await agent.replace(model=model).run("Refund order 1.", conversation="c")
+    assert (result.tool_calls[1].result, result.output) == ("refunded 1", {"count": 1})
+    assert (tmp_path / "runs.db").exists()
 
 
 async def test_a_source_that_fails_later_names_its_line(write):

@@ -1,6 +1,7 @@
 import asyncio
 import contextlib
 import json
+import signal
 import socket
 import sys
 
@@ -13,13 +14,13 @@ from mcp.shared.exceptions import MCPError
 
 from handspan import Agent
 from handspan.server.mcp import http_app
-from handspan.sources import mcp
+from handspan.sources import mcp, searchable
 from tests.support import mcp_desk
 
 
 @contextlib.asynccontextmanager
-async def served(**options):
-    server = uvicorn.Server(uvicorn.Config(http_app(mcp_desk.agent, **options), log_config=None))
+async def served(agent=mcp_desk.agent, **options):
+    server = uvicorn.Server(uvicorn.Config(http_app(agent, **options), log_config=None))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         task = asyncio.create_task(server.serve([listener]))
         try:
@@ -69,7 +70,8 @@ async def test_http_with_the_official_client(tmp_path, mode):
         await check_tools(client, tmp_path)
 
 
-async def test_stdout_holds_only_messages_and_a_write_outlasts_the_client(tmp_path):
+@pytest.mark.parametrize("ending", ["hang up", "Ctrl-C"])
+async def test_stdout_holds_only_messages_and_a_write_outlasts_the_client(tmp_path, ending):
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), asyncio.subprocess.PIPE)
     process = await asyncio.create_subprocess_exec(sys.executable, mcp_desk.__file__, **pipes)
 
@@ -92,11 +94,15 @@ async def test_stdout_holds_only_messages_and_a_write_outlasts_the_client(tmp_pa
     send("tools/call", 3, name="pay", arguments={"receipt": str(receipt)})
     while not receipt.exists():
         await asyncio.sleep(0.01)
+    if ending == "Ctrl-C":
+        process.send_signal(signal.SIGINT)
+        await process.wait()
     process.stdin.close()
     rest, errors = await process.communicate()
     assert all(json.loads(line)["jsonrpc"] for line in rest.splitlines())
     assert b"adding" in errors
-    assert (process.returncode, receipt.read_text()) == (0, "paid")
+    assert receipt.read_text() == "paid"
+    assert process.returncode == (0 if ending == "hang up" else -signal.SIGINT)
 
 
 async def test_each_request_has_its_own_user():
@@ -119,6 +125,13 @@ async def test_each_request_has_its_own_user():
     assert [json.loads(each)["deps"] for each in (ann, bob)] == ["deps of ann", "deps of bob"]
     assert "deps" not in guest
     assert broken == "The server failed with LookupError. Its log says why."
+
+
+async def test_tools_behind_a_search_are_listed_for_those_who_may_use_them():
+    agent = mcp_desk.agent.replace(tools=[searchable([mcp_desk.add, mcp_desk.whoami])])
+    async with served(agent, user="guest") as url, Client(url) as client:
+        assert [tool.name for tool in (await client.list_tools()).tools] == ["add"]
+        assert (await client.call_tool("add", {"a": 1, "b": 2})).content[0].text == "3"
 
 
 async def test_other_sites_and_huge_bodies_are_refused():

@@ -330,6 +330,16 @@ async def test_an_http_write_with_no_answer_is_unknown(web, log, status):
     await source.aclose()
 
 
+async def test_an_http_reply_past_the_limit_is_not_read(web, monkeypatch):
+    monkeypatch.setattr("handspan.sources.mcp_client.transports.MAX_REPLY_BYTES", 5000)
+    source = mcp(url=web.url, trusted=True)
+    done = await call(source, "echo", text="x" * 6000)
+    assert done.status == "error"
+    assert "over the limit" in done.result
+    assert (await call(source, "echo", text="x" * 3000)).status == "ok"
+    await source.aclose()
+
+
 async def test_an_http_outage_fails_the_call_and_keeps_the_tools(log):
     with mcp_stub.over_http(log) as web:
         source = mcp(url=web.url)

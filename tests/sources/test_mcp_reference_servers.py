@@ -47,7 +47,7 @@ async def test_everything_over_stdio():
 
 async def test_the_filesystem_in_a_run(tmp_path):
     (tmp_path / "note.txt").write_text("Grüße " * 3)
-    source = mcp(command=program("filesystem"), args=[tmp_path])
+    source = mcp(command=program("filesystem"), args=[tmp_path], overrides={"read_*": {"effect": "read"}})
     model = ScriptedModel(
         call("read_text_file", path=str(tmp_path / "note.txt")),
         call("write_file", path=str(tmp_path / "new.txt"), content="hello"),
@@ -55,7 +55,9 @@ async def test_the_filesystem_in_a_run(tmp_path):
         "Done.",
     )
     agent = Agent(model, tools=[source])
-    result = await agent.run("Copy the note.")
+    paused = await agent.run("Copy the note.")
+    assert not (tmp_path / "new.txt").exists()  # the note is untrusted text, so a write now needs approval
+    result = await agent.resume(paused.run_id, approve=[paused.pending[0].id])
     await source.aclose()
     assert [each.status for each in result.tool_calls] == ["ok", "ok", "error"]
     assert result.tool_calls[0].result == "Grüße " * 3

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import signal
 from pathlib import Path
 
 from handspan import Agent, Context, tool
@@ -55,4 +56,5 @@ def make_deps(user, conversation):
 agent = Agent("anthropic:claude-haiku-4-5", name="desk", tools=[add, whoami, refund, pay, lookup, chart])
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits "ignore"
     asyncio.run(serve_stdio(agent, user="ann", deps=make_deps))

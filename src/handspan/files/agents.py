@@ -14,6 +14,7 @@ from handspan.models import get_model
 from handspan.runtime.documents import decode, read_bytes
 from handspan.runtime.nodes import Node, read_node
 from handspan.sources.http.templates import expand_environment
+from handspan.sources.selection import safe_names
 from handspan.stores import get_store
 from handspan.types.errors import ConfigError
 from handspan.types.limits import Limits
@@ -50,7 +51,7 @@ class Loader:
         if root.value is None:
             raise root.error("the file is empty. The least it needs is 'tools: [calculator]'.")
         root = checked(root)
-        given: dict[str, Any] = {"name": Path(root.file).stem}
+        given: dict[str, Any] = {"name": safe_names([Path(root.file).stem])[0]}
         for key, node in root.items():
             with node.blame():
                 if key == "tools":

@@ -70,7 +70,9 @@ def _build(entry: Node, load: Load) -> list[Tool | Source]:
         case "agent":
             return _configured(load(beside(node, node.value)), options)
         case "searchable":
-            return [sources.searchable(build_tools(node, load))]
+            if "vectors" in options:
+                options["vectors"] = beside(node, options["vectors"])
+            return [sources.searchable(build_tools(node, load), **options)]
         case "http":
             return [sources.http_tool(**options)]
         case "mcp":
@@ -108,10 +110,8 @@ class _Located(Source):
         self._entry = entry
 
     async def tools(self, ctx: Context[Any]) -> Sequence[Tool]:
-        try:
+        with self._entry.blame():
             return await self._source.tools(ctx)
-        except ConfigError as error:
-            raise type(error)(str(self._entry.error(str(error)))) from None
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):

@@ -11,7 +11,7 @@ def _of(kind: str, description: str = "", **more: Any) -> Schema:
 
 
 def _keys(required: Sequence[str] = (), /, **properties: Schema) -> Schema:
-    needed = {"required": list(required)} if required else {}
+    needed: Schema = {"required": list(required)} if required else {}
     return _of("object", properties=properties, additionalProperties=False, **needed)
 
 
@@ -79,7 +79,13 @@ _MAX_BYTES = _above_0("integer", "How much of a reply is read.")
 TOOLBOX = {
     "calculator": _keys(**_ONE),
     "clock": _keys(**_ONE),
-    "wikipedia": _keys(language=_TEXT, base_url=_BASE_URL, trusted=_TRUSTED, **_ONE),
+    "wikipedia": _keys(
+        language=_TEXT,
+        contact=_of("string", "An email address or URL, for the User-Agent."),
+        base_url=_BASE_URL,
+        trusted=_TRUSTED,
+        **_ONE,
+    ),
     "weather": _keys(api_key=_API_KEY, base_url=_BASE_URL, **_ONE),
     "web_search": _keys(
         api_key=_API_KEY,
@@ -122,6 +128,11 @@ _MCP = _keys(
     connect_timeout=_above_0("number", "Seconds that the server may take to start."),
     **_MANY,
 )
+_SEARCH = _ONE | {
+    "limit": _above_0("integer", "How many tools a search finds."),
+    "embeddings": _of("boolean", "Whether to search by meaning as well as by words."),
+    "vectors": _of("string", "A file that keeps the tools' embeddings."),
+}
 _TOOLS = _of("array", "What the model may call.", items=_ref("tool"))
 
 # Each kind of tool: what its key holds, and the options that may stand beside that key.
@@ -131,7 +142,7 @@ KINDS: dict[str, tuple[Schema, dict[str, Schema]]] = {
     "openapi": (_either("An OpenAPI service, or just its spec.", _OPENAPI, _TEXT), _SHARED),
     "mcp": (_MCP, _SHARED),
     "agent": (_of("string", "Another agent file, which the model may hand a task to."), _ONE),
-    "searchable": (_TOOLS | {"description": "Tools that the model finds by searching."}, {}),
+    "searchable": (_TOOLS | {"description": "Tools that the model finds by searching."}, _SEARCH),
     **{name: (_either(f"Options for {name}.", keys, _of("null")), _ONE) for name, keys in TOOLBOX.items()},
 }
 _MODEL = _either(

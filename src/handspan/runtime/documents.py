@@ -38,6 +38,12 @@ _NOT_YAML_1_1 = re.compile("[\x7f-\x9f\u2028\u2029\ufffe\uffff]")
 _JSON_SURROGATE = re.compile(r"\\u[dD](?=[89a-fA-F])")
 _PLAIN_TAG = re.compile(r"!|tag:yaml\.org,2002:[a-z]+")
 _MERGE = object()
+_SIGNS = {
+    "\t": "Indent with spaces, not tabs.",
+    "\xa0": "Replace the no-break spaces, which come from copying a web page, with plain ones.",
+    "```": "Remove the ``` lines around the text.",
+    "${": "Put quotes around a value that holds ${NAME}.",
+}
 
 
 def read_document(path: str | os.PathLike[str]) -> Any:
@@ -74,12 +80,14 @@ def parse_document(data: bytes, name: str, places: Places | None = None) -> Any:
     """`name` is for errors. Given `places`, fill it and refuse repeated keys; else the last wins."""
     _check_size(data, name, MAX_BYTES)
     text = decode(data, name)
-    if _JSON_START.match(text):
+    is_json = name.lower().endswith(".json")
+    if _JSON_START.match(text) or (is_json and text.lstrip().startswith("/")):
         try:
             value = json.loads(text, strict=False, parse_constant=str)
         except json.JSONDecodeError as error:
-            if name.lower().endswith(".json"):
-                raise _error(name, error.lineno, f"this is not valid JSON: {error.msg}.") from None
+            if is_json:
+                problem = f"this is not valid JSON: {error.msg}. JSON has no comments and no trailing commas."
+                raise _error(name, error.lineno, problem) from None
         except RecursionError:
             raise _too_deep(name, 1) from None
         except ValueError:
@@ -245,18 +253,20 @@ def _syntax_errors(name: str, text: str) -> Iterator[None]:
         began = (
             f" {error.context} that began on line {start.line + 1}" if start and start.line != line else ""
         )
-        if "\t" in "".join(text.splitlines()[line : line + 1]):
-            advice = "Indent with spaces, not tabs."
-        else:
-            advice = (
-                "Check the indentation, and put quotes around text that holds ': ' or starts with a symbol."
-            )
-        if "escape" in str(error.problem) or "hexdecimal" in str(error.problem):
-            advice = "Put a Windows path in single quotes, or write it with '/'."
+        advice = _advice(str(error.problem), "".join(text.splitlines()[max(line - 1, 0) : line + 1]))
         raise _error(name, line + 1, f"this is not valid YAML: {error.problem}{began}. {advice}") from None
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, text.find(chr(error.character))) + 1
         raise _error(name, line, f"remove the control character U+{error.character:04X}.") from None
+
+
+def _advice(problem: str, nearby: str) -> str:
+    if "escape" in problem or "hexdecimal" in problem:
+        return "Put a Windows path in single quotes, or write it with '/'."
+    for sign, advice in _SIGNS.items():
+        if sign in nearby:
+            return advice
+    return "Check the indentation, and put quotes around text that holds ': ' or starts with a symbol."
 
 
 def _line(event: Any) -> int:

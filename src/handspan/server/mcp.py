@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 import sys
 from collections.abc import AsyncIterator, Callable, Sequence
 from importlib.metadata import version
@@ -11,8 +12,11 @@ from handspan.runtime import threads
 from handspan.runtime.background import drain
 from handspan.runtime.extras import require
 from handspan.runtime.secrets import redact
-from handspan.tools.base import Tool
+from handspan.sources.search.access import may_find
+from handspan.sources.search.source import Searchable
+from handspan.tools.base import Source, Tool
 from handspan.types.calls import ToolCall
+from handspan.types.context import Context
 
 if TYPE_CHECKING:
     from mcp.server import Server
@@ -34,13 +38,23 @@ log = logging.getLogger("handspan.mcp")
 async def serve_stdio(agent: "Agent[Any]", *, user: str | None = None, deps: MakeDeps | None = None) -> None:
     """Serve one client on standard input and output, until it hangs up and started writes have ended."""
     server = _server(agent, lambda _: user, deps)
-    async with require("mcp.server.stdio", "mcp").stdio_server() as streams:
+    async with require("mcp.server.stdio", "mcp").stdio_server(stdin=_input_lines()) as (incoming, outgoing):
         # The SDK has moved the descriptor. This covers what `print` would keep in its buffer until exit.
         with contextlib.redirect_stdout(sys.stderr):
             try:
-                await server.run(*streams, server.create_initialization_options())
+                await server.run(incoming, outgoing, server.create_initialization_options())
             finally:
                 await drain()
+
+
+async def _input_lines() -> AsyncIterator[str]:
+    """Take standard input away from the tools. The SDK's own reader would not stop for Ctrl-C."""
+    wire = open(os.dup(0), encoding="utf-8", errors="replace")  # noqa: SIM115
+    with open(os.devnull) as nothing:
+        os.dup2(nothing.fileno(), 0)
+    while line := await threads.in_thread(wire.readline):
+        yield line
+    wire.close()  # only here: after a cancel, it would wait for the blocked read
 
 
 def http_app(
@@ -102,7 +116,8 @@ def _server(agent: "Agent[Any]", user_of: Callable[[Any], Any], deps: MakeDeps |
             raise MCPError(types.INTERNAL_ERROR, problem) from None
 
     async def list_tools(ctx: Any, _: Any) -> types.ListToolsResult:
-        tools = await as_caller(agent.list_tools, ctx.request)
+        items = [_Unfolded(item) if isinstance(item, Searchable) else item for item in agent.tools]
+        tools = await as_caller(agent.replace(tools=items).list_tools, ctx.request)
         return types.ListToolsResult.model_validate({"tools": [_listed(tool) for tool in tools]})
 
     async def call_tool(ctx: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
@@ -122,6 +137,16 @@ def _server(agent: "Agent[Any]", user_of: Callable[[Any], Any], deps: MakeDeps |
         on_call_tool=call_tool,
     )
     return server
+
+
+class _Unfolded(Source):
+    """The tools behind a search, which a client could not call unless they were listed."""
+
+    def __init__(self, search: Searchable) -> None:
+        self._search = search
+
+    async def tools(self, ctx: Context[Any]) -> Sequence[Tool]:
+        return [tool for tool in await self._search.everything(ctx) if await may_find(tool, ctx)]
 
 
 def _listed(tool: Tool) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """`mcp()`: the tools of a Model Context Protocol server."""
 
+import logging
 import os
 import time
 import weakref
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from handspan.sources.mcp_client.link import Link
 
 LIST_SECONDS = 30.0  # not every server says when its tools change
+
+log = logging.getLogger("handspan.mcp")
 
 
 @dataclass(frozen=True, repr=False)
@@ -150,7 +153,7 @@ class McpSource(Source):
             if self._tools is None:
                 raise
             # An outage costs the calls that meet it, and not every run.
-            link.log.warning("Keeping the tools that were listed before. %s", error)
+            log.warning("Keeping the tools that were listed before. %s", error)
             self._version = link.version
         self._good_until = time.monotonic() + LIST_SECONDS
         return self._tools

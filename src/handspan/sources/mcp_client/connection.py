@@ -18,15 +18,11 @@ from handspan.runtime.background import drain
 from handspan.runtime.secrets import redact
 from handspan.runtime.sync import wait
 from handspan.sources.mcp_client.transports import STATUSES, Http, Stdio
-from handspan.types.errors import ConfigError, RunError
+from handspan.types.errors import ConfigError
 
 CLOSE_SECONDS = 15.0  # more than the SDK's own steps, from closing the input to killing, add up to
 
 _open: set["Connection"] = set()
-
-
-class ServerUnavailable(ConfigError, RunError):
-    """An MCP server did not start, or did not list its tools."""
 
 
 class Connection:
@@ -56,7 +52,7 @@ class Connection:
     async def client(self) -> Client:
         await self._settled.wait()
         if self._client is None:
-            raise ServerUnavailable(self._failure)
+            raise ConfigError(self._failure)
         return self._client
 
     def drop(self) -> None:

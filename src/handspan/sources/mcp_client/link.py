@@ -14,11 +14,11 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 
 from handspan.runtime.secrets import redact
 from handspan.runtime.sync import submit
-from handspan.sources.mcp_client.connection import CLOSE_SECONDS, Connection, ServerUnavailable
+from handspan.sources.mcp_client.connection import CLOSE_SECONDS, Connection
 from handspan.sources.mcp_client.content import to_value
 from handspan.sources.mcp_client.transports import STATUSES, Http, Stdio, log
 from handspan.tools.base import Effect
-from handspan.types.errors import OutcomeUnknown, ToolError
+from handspan.types.errors import ConfigError, OutcomeUnknown, ToolError, Unavailable
 
 if TYPE_CHECKING:
     from handspan.sources._mcp import Address
@@ -28,11 +28,11 @@ Listing = tuple[int, list[types.Tool]]
 
 MAX_TOOLS = 10_000
 
+_NOT_RUN = "The tool's server is not available, so the call did not run."
+
 
 class Link:
     """Its connection lives on the shared background loop, which outlasts any `asyncio.run`."""
-
-    log = log
 
     def __init__(self, address: "Address") -> None:
         self.version = 0  # goes up whenever the tools may have changed
@@ -92,7 +92,7 @@ class Link:
                 return await self._list(again=False)
             transport = connection.transport
             problem = f"{transport.label} did not list its tools. {transport.explain(error)}"
-            raise ServerUnavailable(redact(problem)) from None
+            raise ConfigError(redact(problem)) from None
 
     async def _call(
         self, name: str, arguments: dict[str, Any], effect: Effect, again: bool = True
@@ -100,10 +100,10 @@ class Link:
         connection = self._connect()
         try:
             client = await connection.client()
-        except ServerUnavailable as error:
+        except ConfigError as error:
             log.warning("%s", error)  # what the server wrote to its log is for the developer alone
             if again or effect != "idempotent":
-                raise ToolError("The tool's server is not available, so the call did not run.") from None
+                raise Unavailable(_NOT_RUN) from None
             raise OutcomeUnknown("The tool's server stopped during the call.") from None
         statuses: list[int] = []
         token = STATUSES.set(statuses)
@@ -112,7 +112,7 @@ class Link:
         except Exception as error:
             status = statuses[-1] if statuses else 0
             if isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout):
-                raise ToolError("The tool's server is not available, so the call did not run.") from error
+                raise Unavailable(_NOT_RUN) from error
             if refused := isinstance(error, SessionNotFoundError):  # turned away unread
                 connection.drop()
             lost = isinstance(error, ConnectionClosedError)
@@ -146,17 +146,16 @@ def _failure(error: Exception, status: int, effect: Effect) -> ToolError:
     elif isinstance(error, MCPError) and not _is_stand_in(error, status):
         return ToolError(f"HTTP {status}: {error.message}" if status >= 300 else error.message)
     else:
-        problem = "The answer of the tool's server could not be read."
-    return ToolError(problem) if effect == "read" else OutcomeUnknown(problem)
+        reason = f" ({error.message:.200})" if isinstance(error, MCPError) else ""
+        problem = f"The answer of the tool's server could not be read{reason}."
+    return Unavailable(problem) if effect == "read" else OutcomeUnknown(problem)
 
 
 def _is_stand_in(error: MCPError, status: int) -> bool:
     """The SDK gives these codes to a reply that it cannot read, though the server took the request."""
-    return (
-        status < 300
-        and error.code in (types.PARSE_ERROR, types.INVALID_REQUEST, types.CONNECTION_CLOSED)
-        and (status > 0 or error.code == types.PARSE_ERROR)
-    )
+    if not status:  # stdio
+        return error.code == types.PARSE_ERROR
+    return status < 300 and error.code in (types.PARSE_ERROR, types.INVALID_REQUEST, types.CONNECTION_CLOSED)
 
 
 def _runs(loop: asyncio.AbstractEventLoop) -> bool:

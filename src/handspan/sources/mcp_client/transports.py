@@ -27,7 +27,7 @@ from handspan.types.errors import ConfigError
 if TYPE_CHECKING:
     from handspan.sources._mcp import Address
 
-MAX_EVENT_BYTES = 64_000_000
+MAX_REPLY_BYTES = 64_000_000
 
 log = logging.getLogger("handspan.mcp")
 
@@ -148,11 +148,12 @@ class Http:
         for name, value in httpx2.QueryParams(urlsplit(url).query).items():
             if is_secret_name(name):
                 register_secret(value)
+        headers["Accept-Encoding"] = "identity"  # so that the cap counts what is held in memory
         timeout = httpx2.Timeout(None, connect=self.address.connect_timeout)  # each call has its own
         async with (
             httpx2.AsyncClient(headers=headers, timeout=timeout, event_hooks={"response": [_note]}) as client,
             streamable_http_client(
-                url, http_client=client, max_sse_event_size=MAX_EVENT_BYTES, keep_open_on_network_error=True
+                url, http_client=client, max_sse_event_size=MAX_REPLY_BYTES, keep_open_on_network_error=True
             ) as streams,
         ):
             yield streams
@@ -168,7 +169,26 @@ class Http:
         return f"{problem.rstrip('.')}. Check that it runs, and check url, which often ends in /mcp."
 
 
+class _Capped(httpx2.AsyncByteStream):
+    """The SDK limits an event, and reads a JSON reply whatever its size."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        size = 0
+        async for chunk in self._stream:
+            if (size := size + len(chunk)) > MAX_REPLY_BYTES:
+                raise httpx2.StreamError(f"The reply is over the limit of {MAX_REPLY_BYTES:,} bytes")
+            yield chunk
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
+
+
 async def _note(response: httpx2.Response) -> None:
+    if not response.headers.get("Content-Type", "").lower().startswith("text/event-stream"):
+        response.stream = _Capped(response.stream)
     in_session = "Mcp-Session-Id" in response.request.headers
     if response.status_code == 400 and in_session and b"session id" in (await response.aread()).lower():
         response.status_code = 404  # the rule for a forgotten session, which many servers get wrong
@@ -196,12 +216,13 @@ def _shortened(text: str, limit: int = 200) -> str:
     return "".join(char if char.isprintable() else " " for char in text[:limit])
 
 
-def _tame(record: logging.LogRecord) -> bool:
-    """The SDK logs URLs, and a traceback that quotes each stray line of a server's output."""
-    if STATUSES.get() is not None:
-        record.msg, record.args, record.exc_info = redact(record.getMessage()), None, None
-    return True
+def _reroute(record: logging.LogRecord) -> bool:
+    """The SDK logs URLs, and an error with a traceback for each stray line of a server's output."""
+    if STATUSES.get() is None:  # someone else's use of these libraries
+        return True
+    log.debug("%s", redact(record.getMessage()))
+    return False
 
 
 for _name in ("httpx2", "mcp.client.stdio", "mcp.client.streamable_http"):
-    logging.getLogger(_name).addFilter(_tame)
+    logging.getLogger(_name).addFilter(_reroute)
