@@ -90,7 +90,7 @@ class ServiceTool(RemoteTool):
         try:
             return await self.send(request, f"{url.origin()}{url.raw_path}")
         except ToolError as error:
-            raise ToolError(f"{error} {NO_GUESS}") from None
+            raise type(error)(f"{error} {NO_GUESS}") from None
 
     def refusal(self, service: str, reply: Reply, said: str | None = None) -> ToolError:
         """Services repeat the key in their complaints, so it is masked here however short it is."""
@@ -100,7 +100,8 @@ class ServiceTool(RemoteTool):
         status = "" if reply.ok else f" ({reply.status_line})"
         wait = f" Retry-After: {after:.40}." if (after := reply.headers.get("Retry-After")) else ""
         reason = f": {compact(said, 300).rstrip('.')}" if said.strip() else ""
-        return ToolError(f"{service} gave no result{status}{reason}.{wait} {NO_GUESS}")
+        message = f"{service} gave no result{status}{reason}.{wait} {NO_GUESS}"
+        return self.failure(message, sent=True, status=reply.status)
 
 
 def present(**facts: Any) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from handspan.sources.http.encodings import is_json
 from handspan.tools.base import Tool
 from handspan.tracing import traced
 from handspan.types.context import Context
-from handspan.types.errors import ConfigError, OutcomeUnknown, ToolError
+from handspan.types.errors import ConfigError, OutcomeUnknown, ToolError, Unavailable
 from handspan.types.messages import Media
 
 ERROR_CHARS = 2000
@@ -23,6 +23,7 @@ READ_METHODS = ("GET", "HEAD", "OPTIONS")
 
 _MEDIA_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf")
 _GATEWAY_LOST_IT = (502, 504)
+_MAY_PASS = (408, 429, 500, 502, 503, 504)
 _NOT_JSON = object()
 
 
@@ -46,8 +47,10 @@ class RemoteTool(Tool):
             raise self.failure(str(error), sent=error.sent) from None
         return exchange.reply
 
-    def failure(self, message: str, *, sent: bool) -> ToolError:
-        return (OutcomeUnknown if sent and self.effect != "read" else ToolError)(message)
+    def failure(self, message: str, *, sent: bool, status: int | None = None) -> ToolError:
+        if sent and self.effect != "read" and status in (None, *_GATEWAY_LOST_IT):
+            return OutcomeUnknown(message)
+        return (Unavailable if status in (None, *_MAY_PASS) else ToolError)(message)
 
 
 @dataclass(slots=True)
@@ -86,7 +89,7 @@ class RequestTool(RemoteTool):
             raise ToolError("A value holds half of a character (a lone surrogate).") from None
         reply = await self.send(request, self.label, self.max_bytes)
         if not reply.ok:
-            raise self.failure(_complaint(reply, request), sent=reply.status in _GATEWAY_LOST_IT)
+            raise self.failure(_complaint(reply, request), sent=True, status=reply.status)
         if not reply.body:
             return reply.status_line
         if self.select is None and reply.media_type in _MEDIA_TYPES and not reply.cut:

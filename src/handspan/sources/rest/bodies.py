@@ -63,7 +63,8 @@ class BodyPlan:
         shown: Node = {}
         for branch in self._schemas.branches(schema) if self._kind == MULTIPART else ():
             for name, field in mapping(branch.get("properties")).items():
-                about = {k: v for k, v in self._schemas.follow(field).items() if k == "description"}
+                text = self._schemas.follow(field).get("description")
+                about = {"description": text} if text else {}
                 if any(self._is_file(each.get("items", {})) for each in self._schemas.branches(field)):
                     shown[name] = {"type": "array", "items": _FILE} | about
                 elif self._is_file(field):
@@ -79,7 +80,7 @@ class BodyPlan:
         is_plain = set(types_of(self.schema)) <= {"object", "null"} and not alternatives(self.schema)
         if not is_plain or not self.schema.get("properties"):
             return None
-        declared = self.schema["properties"].items()
+        declared = mapping(self.schema["properties"]).items()
         return {name: each for name, each in declared if not self._schemas.follow(each).get("readOnly")}
 
     def field_names(self) -> set[str]:

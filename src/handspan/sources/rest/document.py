@@ -14,6 +14,7 @@ from yarl import URL
 from handspan.net.fetch import FetchError, Request, fetch, same_origin
 from handspan.runtime import threads
 from handspan.runtime.documents import MAX_BYTES, parse_document, read_document
+from handspan.runtime.secrets import redact
 from handspan.toolbox import compact
 from handspan.types.errors import ConfigError
 
@@ -68,10 +69,15 @@ class Document:
                 node = mapping(node).get(key)
         if pointer[:1] not in ("", "/"):
             node = None
-        if node is None and ref not in self._reported:
-            self._reported.add(ref)
-            logger.warning("%s: the reference %.200r leads nowhere, so it is left out.", self.name, ref)
+        if node is None:
+            self.warn(f"the reference {ref!r:.200} leads nowhere, or to another host")
         return node
+
+    def warn(self, problem: str) -> None:
+        """A slip in one corner of a document should not cost the user all its other operations."""
+        if problem not in self._reported:
+            self._reported.add(problem)
+            logger.warning("%s: %s, so it is left out.", self.name, redact(problem))
 
     def resolve(self, node: Any) -> Node:
         """Follow the references of a path, a parameter or a body. Keys beside a reference win."""

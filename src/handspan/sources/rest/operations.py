@@ -46,7 +46,7 @@ class Operation:
     def __init__(self, document: Document, method: str, path: str, item: Node) -> None:
         self.document, self.method, self.path = document, method.upper(), path
         self._item, self._node = item, mapping(item[method])
-        made_up = "_".join([method, *re.findall(r"\w+", PLACEHOLDER.sub(r"by_\1", path))])
+        made_up = "_".join([method.lower(), *re.findall(r"\w+", PLACEHOLDER.sub(r"by_\1", path))])
         self.id = str(self._node.get("operationId") or made_up)
         self.tags = [str(tag) for tag in sequence(self._node.get("tags"))]
         self.security = self._inherited("security")
@@ -65,14 +65,23 @@ class Operation:
     def _declared(self) -> list[Node]:
         listed = [*sequence(self._item.get("parameters")), *sequence(self._node.get("parameters"))]
         found = [each for each in map(self.document.resolve, listed) if each.get("name") is not None]
-        return list({identity(str(p.get("in")).lower(), str(p["name"])): p for p in found}.values())
+        declared = {}
+        for node in found:
+            name, place = str(node["name"]), str(node.get("in")).strip().lower()
+            if place in _STYLES or (self.document.is_swagger and place in ("body", "formdata")):
+                declared[identity(place, name)] = node | {"name": name, "in": place}
+            else:
+                self.document.warn(
+                    f"the parameter {name!r} of {self.id} has `in: {place}`, which is not known"
+                )
+        return list(declared.values())
 
     def parameters(self) -> list[Parameter]:
         in_path = dict.fromkeys(PLACEHOLDER.findall(self.path.partition("#")[0]))
         found = {name: Parameter(name, "path", {"type": "string"}, "", True, "simple") for name in in_path}
         others = []
         for node in self._declared():
-            name, place = str(node["name"]), str(node.get("in")).lower()
+            name, place = node["name"], node["in"]
             if place == "path" and name in found:
                 found[name] = _parameter(node, name, place)
             elif place in ("query", "cookie") or (place == "header" and _is_settable(name)):
@@ -97,7 +106,7 @@ class Operation:
             if node.get("in") == "body":
                 kind, about = min(consumes or [JSON], key=_preference), prose(node.get("description"), 400)
                 return Body(kind, node.get("schema"), about, node.get("required") is True)
-        fields = {str(node["name"]): node for node in declared if node.get("in") == "formData"}
+        fields = {str(node["name"]): node for node in declared if node["in"] == "formdata"}
         if not fields:
             return None
         kinds = [bare_type(kind) for kind in consumes]
@@ -142,7 +151,7 @@ def operations(document: Document) -> Iterator[Operation]:
         if not str(path).startswith("x-"):
             item = document.resolve(node)
             for method in item:
-                if method in METHODS and isinstance(item[method], dict):
+                if str(method).lower() in METHODS and isinstance(item[method], dict):
                     yield Operation(document, method, "/" + str(path).removeprefix("/"), item)
 
 

@@ -16,7 +16,8 @@ class Pin:
     def __init__(self, key: str, source: Any) -> None:
         self.key = key
         place, _, name = key.partition(":")
-        self._place, self._name = (place, name) if place in _PLACES and name else (None, key)
+        self._place = place if place in _PLACES and name else None
+        self._name = name if self._place else key
         self._source = source if callable(source) else without_arguments(Template(source), f"The pin {key!r}")
 
     def fits(self, place: str, name: str) -> bool:

@@ -123,18 +123,21 @@ def _plain_rules(node: Node) -> Node:
         schema["required"] = list(dict.fromkeys(required))
     schema |= {flag: True for flag in ("uniqueItems", "readOnly") if node.get(flag) is True}
     for key in sorted(_COUNTS & node.keys()):
-        if type(node[key]) is int and 0 < node[key] < 2**53:
-            schema[key] = node[key]
+        if type(count := _number(node[key])) is int and count > 0:
+            schema[key] = count
     for bound, strict in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
-        if _is_number(node.get(bound)):
-            schema[strict if node.get(strict) is True else bound] = node[bound]
-        if _is_number(node.get(strict)):
-            schema[strict] = node[strict]
+        if (number := _number(node.get(bound))) is not None:
+            schema[strict if node.get(strict) is True else bound] = number
+        if (number := _number(node.get(strict))) is not None:
+            schema[strict] = number
     return schema
 
 
-def _is_number(value: Any) -> bool:
-    return type(value) in (int, float) and abs(value) < 2**53
+def _number(value: Any) -> Any:
+    """The number, also if it was put in quotes. None for other values, and for mere limits of a C type."""
+    if isinstance(value, str) and re.fullmatch(r"-?[0-9]{1,15}(\.[0-9]+)?", value):
+        return float(value) if "." in value else int(value)
+    return value if type(value) in (int, float) and abs(value) < 2**53 else None
 
 
 def _of_type(values: list[Any], schema: Node) -> list[Any]:
@@ -142,7 +145,7 @@ def _of_type(values: list[Any], schema: Node) -> list[Any]:
     if "string" in types_of(schema) and set(types_of(schema)) <= {"string", "null"}:
         return [None if value is None else as_text(value) for value in values]
     if schema.get("type") in ("integer", "number"):
-        return [int(v) if isinstance(v, str) and re.fullmatch(r"-?[0-9]{1,15}", v) else v for v in values]
+        return [value if (number := _number(value)) is None else number for value in values]
     return values
 
 

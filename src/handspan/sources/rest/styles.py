@@ -1,4 +1,4 @@
-"""OpenAPI's parameter styles. Items are escaped and delimiters are not, so a comma in a value stays data."""
+"""OpenAPI's parameter styles. A comma in a value is escaped, and one between values is not."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from handspan.sources.http.encodings import as_text, escape, to_json
 from handspan.sources.rest.operations import Parameter
 
-_DELIMITERS = {"spaceDelimited": "%20", "pipeDelimited": "%7C", "tabDelimited": "%09"}
+_DELIMITERS = {"spaceDelimited": " ", "pipeDelimited": "|", "tabDelimited": "\t"}
 
 
 def in_text(parameter: Parameter, value: Any, encode: Callable[[str], str] = escape) -> str:
@@ -17,7 +17,7 @@ def in_text(parameter: Parameter, value: Any, encode: Callable[[str], str] = esc
     if parameter.style == "label":
         return "." + ("." if parameter.explode else ",").join(items)
     if parameter.style != "matrix":
-        return _DELIMITERS.get(parameter.style, ",").join(items) if encode is escape else ",".join(items)
+        return _delimiter(parameter, encode).join(items)
     if not parameter.explode:
         items = [",".join(items)]
     elif isinstance(value, dict):
@@ -35,9 +35,13 @@ def in_pairs(
         return [(name, encode(text)) for name, text in _bracketed(parameter.name, value)]
     if not parameter.explode:
         items = _items(value, False, encode)
-        return [(parameter.name, _DELIMITERS.get(parameter.style, ",").join(items))] if items else []
+        return [(parameter.name, _delimiter(parameter, encode).join(items))] if items else []
     fields = value if isinstance(value, dict) else {parameter.name: value}
     return [(name, encode(as_text(item))) for name, each in fields.items() for item in _listed(each)]
+
+
+def _delimiter(parameter: Parameter, encode: Callable[[str], str]) -> str:
+    return encode(_DELIMITERS.get(parameter.style, "")) or ","
 
 
 def _listed(value: Any) -> list[Any]:
