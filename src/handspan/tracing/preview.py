@@ -6,6 +6,7 @@ import decimal
 import enum
 import numbers
 import os
+import traceback
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
@@ -22,6 +23,8 @@ MAX_DEPTH = 12
 CUT = "… [cut]"
 
 _AS_TEXT = (datetime.date, datetime.time, datetime.timedelta, decimal.Decimal, uuid.UUID, os.PathLike)
+# Modules whose mappings hold their items. Another's may fetch them, or be the environment.
+_PLAIN_MAPPINGS = ("builtins", "collections", "multidict._multidict")
 _named_like_secret = lru_cache(maxsize=1024)(is_secret_name)
 
 
@@ -29,6 +32,10 @@ def capped(text: str, limit: int = MAX_CHARS) -> str:
     """Redact first, or the cut could leave half of a secret."""
     text = redact(text)
     return well_formed(text if len(text) <= limit else text[:limit] + CUT)
+
+
+def describe(error: BaseException) -> str:
+    return capped("".join(traceback.format_exception_only(error)).strip())
 
 
 def preview(value: Any, deps: Any = None) -> str:
@@ -55,7 +62,7 @@ class _Walk:
             return self.plain(value.value, depth)
         if isinstance(value, str):
             self.room -= len(value)
-            return capped("".join([value, ""]))
+            return capped(str.__str__(value))
         if value is self.deps or depth > MAX_DEPTH or isinstance(value, Context | type):
             return _kind(value)
         if isinstance(value, list | tuple | set | frozenset):
@@ -98,9 +105,6 @@ def _fields(value: Any) -> Iterable[tuple[Any, Any]] | None:
     else:
         return None
     return [(name, getattr(value, name)) for name in names]
-
-
-_PLAIN_MAPPINGS = ("builtins", "collections", "multidict._multidict")
 
 
 def _kind(value: Any) -> str:
