@@ -70,7 +70,7 @@ async def test_http_with_the_official_client(tmp_path, mode):
         await check_tools(client, tmp_path)
 
 
-@pytest.mark.parametrize("ending", ["hang up", "Ctrl-C"])
+@pytest.mark.parametrize("ending", [None, signal.SIGINT, signal.SIGTERM])
 async def test_stdout_holds_only_messages_and_a_write_outlasts_the_client(tmp_path, ending):
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), asyncio.subprocess.PIPE)
     process = await asyncio.create_subprocess_exec(sys.executable, mcp_desk.__file__, **pipes)
@@ -94,15 +94,15 @@ async def test_stdout_holds_only_messages_and_a_write_outlasts_the_client(tmp_pa
     send("tools/call", 3, name="pay", arguments={"receipt": str(receipt)})
     while not receipt.exists():
         await asyncio.sleep(0.01)
-    if ending == "Ctrl-C":
-        process.send_signal(signal.SIGINT)
+    if ending:
+        process.send_signal(ending)
         await process.wait()
     process.stdin.close()
     rest, errors = await process.communicate()
     assert all(json.loads(line)["jsonrpc"] for line in rest.splitlines())
     assert b"adding" in errors
     assert receipt.read_text() == "paid"
-    assert process.returncode == (0 if ending == "hang up" else -signal.SIGINT)
+    assert process.returncode == (-signal.SIGINT if ending == signal.SIGINT else 0)
 
 
 async def test_each_request_has_its_own_user():

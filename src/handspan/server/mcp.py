@@ -1,10 +1,13 @@
 """Offers an agent's tools to MCP clients. Every call takes the same pipeline as a model's."""
 
+import asyncio
 import contextlib
 import logging
 import os
+import signal
 import sys
-from collections.abc import AsyncIterator, Callable, Sequence
+import threading
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
@@ -38,13 +41,31 @@ log = logging.getLogger("handspan.mcp")
 async def serve_stdio(agent: "Agent[Any]", *, user: str | None = None, deps: MakeDeps | None = None) -> None:
     """Serve one client on standard input and output, until it hangs up and started writes have ended."""
     server = _server(agent, lambda _: user, deps)
-    async with require("mcp.server.stdio", "mcp").stdio_server(stdin=_input_lines()) as (incoming, outgoing):
-        # The SDK has moved the descriptor. This covers what `print` would keep in its buffer until exit.
-        with contextlib.redirect_stdout(sys.stderr):
-            try:
-                await server.run(incoming, outgoing, server.create_initialization_options())
-            finally:
-                await drain()
+    import anyio
+
+    with anyio.CancelScope() as scope, _on_terminate(scope.cancel):
+        async with require("mcp.server.stdio", "mcp").stdio_server(stdin=_input_lines()) as (reads, writes):
+            # The SDK has moved the descriptor. This covers what `print` would keep in its buffer until exit.
+            with contextlib.redirect_stdout(sys.stderr):
+                try:
+                    await server.run(reads, writes, server.create_initialization_options())
+                finally:
+                    with anyio.CancelScope(shield=True):
+                        await drain()
+
+
+@contextlib.contextmanager
+def _on_terminate(stop: Callable[[], None]) -> Iterator[None]:
+    """Clients send SIGTERM soon after they hang up, which by default would cut a write in half."""
+    if sys.platform == "win32" or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    loop = asyncio.get_running_loop()
+    loop.add_signal_handler(signal.SIGTERM, stop)
+    try:
+        yield
+    finally:
+        loop.remove_signal_handler(signal.SIGTERM)
 
 
 async def _input_lines() -> AsyncIterator[str]:
