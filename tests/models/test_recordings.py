@@ -88,7 +88,9 @@ def test_every_reply_decodes_however_it_is_cut(shared, folder):
         assert calls == [(c["id"] or "", c["name"], c["arguments"], None) for c in expected["tool_calls"]], (
             name
         )
-        assert reply.stop == ("length" if expected["stop"] in ("length", "max_tokens", "MAX_TOKENS") else "end"), name
+        assert reply.stop == (
+            "length" if expected["stop"] in ("length", "max_tokens", "MAX_TOKENS") else "end"
+        ), name
         if totals := re.findall(rb'"total_?[tT]oken(?:s|Count)": ?(\d+)', body):
             assert reply.usage.total_tokens in map(int, totals), name
         for pieces in (3, 40, len(body) // 7):

@@ -119,6 +119,7 @@ class _Http(ThreadingHTTPServer):
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
+    wbufsize = -1  # a whole reply leaves in one piece
 
     def log_message(self, *_):
         pass
@@ -130,6 +131,10 @@ class _Handler(BaseHTTPRequestHandler):
             script._sockets.append(self.connection)
         with contextlib.suppress(ConnectionError):
             super().handle()
+
+    def finish(self):
+        with contextlib.suppress(ConnectionError):
+            super().finish()
 
     def do_POST(self):
         script = self.server.script
@@ -169,6 +174,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("Transfer-Encoding", "chunked")
         self.end_headers()
         for chunk in reply.body:
+            self.wfile.flush()
             if isinstance(chunk, threading.Event):
                 if not chunk.wait(30):
                     self.server.script.refusals.append("the event that a reply waited for was never set")

@@ -32,6 +32,7 @@ Input = UserMessage | ToolMessage
 # Stands in for text that a provider will not take empty.
 EMPTY = "(empty)"
 
+_CLOSED_MODELS = r"gpt-\d|\bo\d|claude|gemini"
 _encode = msgspec.json.Encoder().encode
 
 
@@ -66,7 +67,8 @@ class Codec(ABC):
         self.model = model
         self.name = f"{provider.name}:{model}"
         self.origin = f"{provider.name}@{host}" if host else provider.name  # who can read its reasoning
-        self.elsewhere = host is not None
+        # Whether this is likely an open model behind a server such as vLLM or llama.cpp.
+        self.open_model = provider.self_hosted or bool(host and not re.search(_CLOSED_MODELS, model))
         self.headers: dict[str, str] = {}
         self.media = provider.media
         self.valid_id = re.compile(provider.call_id).fullmatch
@@ -90,7 +92,9 @@ class Codec(ABC):
     def model_turn(self, messages: Sequence[AssistantMessage], names: ToolNames) -> list[Json]: ...
 
     def takes_output(self, request: Request, output: ToolSpec) -> bool:
-        return self.provider.output == "always" or (self.provider.output == "alone" and not request.tools)
+        if request.tools and (self.open_model or self.provider.output == "alone"):
+            return False
+        return self.provider.output != "never"
 
     def takes_forced_choice(self, request: Request) -> bool:
         return True
@@ -99,7 +103,7 @@ class Codec(ABC):
         """Give a request's bytes, and the decoder for its reply."""
         if request.output and not self.takes_output(request, request.output):
             request = output_in_words(request)
-        elif request.output and (self.elsewhere or self.provider.self_hosted):
+        elif request.output and self.open_model:
             # Such a server may ignore the schema, or enforce it without showing it to the model.
             request = replace(output_in_words(request), output=request.output)
         settings = request.settings
@@ -217,6 +221,11 @@ def strict_output(output: ToolSpec, *, all_required: bool) -> Schema | None:
     if key not in output.memo:
         output.memo[key] = strict_schema(output.schema, all_required=all_required)
     schema: Schema | None = output.memo[key]
+    return schema
+
+
+def plain_output(output: ToolSpec) -> Schema:
+    schema: Schema = output.memo.get("plain") or output.memo.setdefault("plain", tool_schema(output.schema))
     return schema
 
 

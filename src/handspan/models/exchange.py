@@ -18,7 +18,7 @@ from handspan.net.eventstream import BrokenFrame, EventStream
 from handspan.net.pool import session
 from handspan.net.sse import EventSource
 from handspan.runtime.deadline import Deadline, Expired
-from handspan.runtime.secrets import MASK, redact
+from handspan.runtime.secrets import MASK, is_secret_name, redact, register_secret
 from handspan.types.errors import ContextOverflow, ModelError
 from handspan.types.model import Reply, Request
 
@@ -64,7 +64,10 @@ async def _attempt(route: Route, request: Request) -> Reply:
     url, headers = route.url if whole else route.stream_url, route.headers
     if more := request.settings.extra.get("extra_headers"):
         headers = headers.copy()
-        headers.update(more)
+        for name, value in more.items():
+            headers[name] = value
+            if is_secret_name(name):
+                register_secret(value.removeprefix("Bearer "))
     seconds = REPLY_SECONDS if whole else STREAM_SECONDS
     try:
         with Deadline(seconds):

@@ -14,6 +14,7 @@ _OVERFLOW = (
     r"context[ _]length|context[ _](window|size|limit)|prompt (is )?too long|input is too long"
     r"|input tokens exceed|exceeds the maximum number of tokens|maximum (prompt|model) length"
     r"|too many (input )?tokens|reduce the length of the (messages|prompt)|request_too_large"
+    r"|`inputs` tokens \+ `max_new_tokens`"
 )
 _BILLING = r"insufficient_quota|spend(ing)?[ _-](cap|limit)|credit balance|usage limits"
 # An error inside a stream has no status of its own, so its type stands for one.

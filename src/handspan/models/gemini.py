@@ -8,11 +8,11 @@ from urllib.parse import quote
 import msgspec
 from msgspec import Raw
 
-from handspan.models.codec import EMPTY, Codec, Input, Json
+from handspan.models.codec import EMPTY, Codec, Input, Json, plain_output
 from handspan.models.decoder import Decoder, ToolNames, Wire
 from handspan.models.failures import reply_failure
 from handspan.models.providers import Provider
-from handspan.models.schemas import Schema, safe_name, tool_schema
+from handspan.models.schemas import Schema, safe_name
 from handspan.types.messages import AssistantMessage, Call, ToolMessage
 from handspan.types.model import Request, Stop, ToolSpec, Usage
 
@@ -144,7 +144,7 @@ class GeminiCodec(Codec):
             config["thinkingConfig"] = self._thinking(settings.reasoning)
         if request.output:
             config["responseMimeType"] = "application/json"
-            config["responseJsonSchema"] = tool_schema(request.output.schema)
+            config["responseJsonSchema"] = plain_output(request.output)
         if config:
             body["generationConfig"] = config
         return body
@@ -174,7 +174,7 @@ class GeminiCodec(Codec):
                     {"functionResponse": {"id": message.call_id, "name": name, "response": response}}
                 )
                 text = f"The tool {name} returned these files:" if message.media else ""
-            if text:
+            if text.strip():
                 said.append({"text": text})
             for file in message.media:
                 said.append({"inlineData": {"mimeType": file.media_type, "data": file.data}})
@@ -193,7 +193,7 @@ class GeminiCodec(Codec):
                     first = {}
                 elif part is None:
                     parts.append(fields)
-                elif part or fields:
+                elif part.strip() or fields:
                     parts.append({"text": part, **fields})
         return [{"role": "model", "parts": parts}]
 

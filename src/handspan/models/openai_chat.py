@@ -36,8 +36,6 @@ class ChatCodec(Codec):
         return "/chat/completions"
 
     def takes_output(self, request: Request, output: ToolSpec) -> bool:
-        if request.tools and self.elsewhere and self.provider.name == "openai-chat" and not self._gpt.known:
-            return False  # most other servers hold the whole reply to the schema, which shuts out calls
         return self._gpt.takes_output and super().takes_output(request, output)
 
     def takes_forced_choice(self, request: Request) -> bool:

@@ -89,7 +89,7 @@ class ChatDecoder(Decoder):
     _named_again: OpenCall | None = None
 
     def begin(self) -> None:
-        self._open: dict[Any, OpenCall] = {}  # by index, and by index and id
+        self._open: dict[Any, OpenCall] = {}  # by index, and by index and id; under None, the latest
         self._thoughts: dict[str, list[Any]] = {}  # the pieces of each field that goes back with the message
 
     def whole(self, body: bytes) -> None:
@@ -178,7 +178,7 @@ class ChatDecoder(Decoder):
                 call = self.start_call(id or call.id, call.name, {})
         if call is None:
             call = self._start(piece, function)
-        self._open[piece.index] = self._open[piece.index, id] = call
+        self._open[piece.index] = self._open[piece.index, id] = self._open[None] = call
         call.id, call.name = call.id or id, call.name or name or ""
         if piece.extra_content:
             call.slot.fields["extra_content"] = piece.extra_content

@@ -4,8 +4,8 @@ import re
 
 import msgspec
 
-from handspan.models.codec import Json, strict_output
-from handspan.models.schemas import safe_name, tool_schema
+from handspan.models.codec import Json, plain_output, strict_output
+from handspan.models.schemas import safe_name
 from handspan.types.messages import Media
 from handspan.types.model import Settings, ToolSpec
 
@@ -45,7 +45,7 @@ class Gpt(msgspec.Struct, frozen=True):
 
 def output_format(output: ToolSpec) -> Json:
     strict = strict_output(output, all_required=True)
-    schema = strict or tool_schema(output.schema)
+    schema = strict or plain_output(output)
     return {"name": safe_name(output.name), "schema": schema, "strict": strict is not None}
 
 

@@ -133,6 +133,9 @@ class ResponsesDecoder(Decoder):
             reason = (response.incomplete_details or _NO_DETAILS).reason
             self.stop = "filtered" if reason == "content_filter" else "length"
         if usage := response.usage:
+            cap = self.request.settings.max_tokens
+            if cap and usage.output_tokens == cap and self.stop == "end":
+                self.stop = "length"  # llama.cpp calls such a reply completed
             prompt = usage.input_tokens_details or _NO_DETAILS
             self.usage = Usage(
                 usage.input_tokens or 0,
@@ -156,7 +159,7 @@ class ResponsesCodec(Codec):
         return "/responses"
 
     def takes_output(self, request: Request, output: ToolSpec) -> bool:
-        return self._gpt.takes_output and not (request.tools and self.elsewhere and not self._gpt.known)
+        return self._gpt.takes_output and super().takes_output(request, output)
 
     def body(self, request: Request, turns: list[Raw], tools: list[Raw]) -> Json:
         settings = request.settings

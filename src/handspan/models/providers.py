@@ -77,6 +77,7 @@ _ROWS = (
         codec="gemini",
         version_path="/v1beta",
         key_header="x-goog-api-key",
+        output="always",
         media=IMAGES_AND_PDF - {"image/gif"} | {"image/heic", "image/heif"},
     ),
     Provider(

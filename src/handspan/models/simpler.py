@@ -53,7 +53,8 @@ _REMEDIES: dict[str, Callable[[Request], Request]] = {
     r"response_?format|json_?schema|output_?config|text\.format|structured output|json mode"
     r"|response.?mime|output.?format": output_in_words,
     r"bound to a different conversation|invalid.{0,3}signature|thought.signature"
-    r"|encrypted.content|required following item": without_reasoning,
+    r"|encrypted.content|required following item"
+    r"|property .reasoning\w*. is unsupported": without_reasoning,
     r"(?=.*temperature).*(unsupported|not support|n't support|deprecated)": without_temperature,
     r"(?=.*tool_?choice).*(unsupported|not support|n't support|forces tool use)": choice_in_words,
     IGNORED_CHOICE: tools_in_words,
