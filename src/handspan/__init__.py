@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from handspan.types.errors import RunPaused as RunPaused
     from handspan.types.errors import StoreError as StoreError
     from handspan.types.errors import ToolError as ToolError
+    from handspan.types.errors import Unavailable as Unavailable
     from handspan.types.limits import Limits as Limits
     from handspan.types.messages import Media as Media
     from handspan.types.middleware import Middleware as Middleware
@@ -49,7 +50,8 @@ _EXPORTS = {
     "types.calls": "PendingCall ToolCall",
     "types.context": "Context",
     "types.errors": "Blocked ConfigError ConversationBusy DecisionRefused IncompleteAnswer InvalidOutput "
-    "LimitExceeded ModelError OutcomeUnknown RunError RunNotFound RunPaused StoreError ToolError",
+    "LimitExceeded ModelError OutcomeUnknown RunError RunNotFound RunPaused StoreError ToolError "
+    "Unavailable",
     "types.limits": "Limits",
     "types.messages": "Media",
     "types.middleware": "Middleware",

@@ -64,7 +64,7 @@ class RunStream(Generic[T]):
         return self._events.popleft()
 
     async def accepted(self) -> None:
-        """Wait until the run is under way, or raise what refused it. A view calls it before sending headers."""
+        """Wait until the run is under way, or raise what refused it, before a view sends its headers."""
         task = self._started()
         while not self._driver.accepted and not task.done():
             self._waiter = task.get_loop().create_future()

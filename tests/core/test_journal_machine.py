@@ -63,16 +63,23 @@ class Journals(RuleBasedStateMachine):
             self.ledger[ctx.run_id, ctx.call_id] += 1
             await asyncio.sleep(0)
 
+        # All async, since threads would make the moment of a fault differ between replays.
+        async def look():
+            await asyncio.sleep(0)
+
+        async def is_manager(ctx, by):
+            return by == "mia"
+
         def reply(request):
             assert_valid(msgspec.to_builtins(request.messages))
             names = self.turns.pop() if self.turns else []
             return [call(name, prompt="go") if name == "helper" else call(name) for name in names] or "ok"
 
         tools = [
-            tool(lambda: 1, name="look", effect="read"),
+            tool(look, effect="read"),
             tool(act, name="note"),
             tool(act, name="pay", approval=True),
-            tool(act, name="wire", approver=lambda ctx, by: by == "mia"),
+            tool(act, name="wire", approver=is_manager),
         ]
         model = ScriptedModel(reply, repeat=True)
         helper = Agent(model, name="helper", tools=tools)

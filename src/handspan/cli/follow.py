@@ -109,7 +109,7 @@ def follow(
         if not own or not sys.stdin.isatty():
             display.result(result)
             if result.pending:
-                _explain_pause(target, result)
+                explain_pause(target, result)
             return result
         display.end_line()
         answers = {call.id: confirm(call) for call in own}
@@ -131,7 +131,7 @@ def confirm(call: PendingCall) -> bool:
     return click.confirm("  Approve?", default=False, err=True)
 
 
-def _explain_pause(target: Target, result: Result[Any]) -> None:
+def explain_pause(target: Target, result: Result[Any]) -> None:
     for call in result.pending:
         show_pending(call)
     words = [word for call in result.pending for word in ("--approve", call.id)]

@@ -115,7 +115,6 @@ class Driver:
             self._was_paused = bool(run.state.pending())
         elif journal.earlier:
             self._previous = fold(journal.earlier)
-            run.state = State(self._previous.transcript)
 
     async def _proceed(self, prompt: UserMessage | None) -> Result[Any]:
         run, seconds = self.run, self.run.setup.limits.seconds
@@ -149,13 +148,15 @@ class Driver:
         instructions = await run.load_instructions()
         if self._previous:
             await self._close_previous(self._previous)
+            run.state = State(self._previous.transcript)
         run.record(Started(prompt, run.setup.name, instructions, self.history, run.notes))
 
     async def _close_previous(self, previous: State) -> None:
         """A new message closes what the conversation's last run left open, by a pause or a crash."""
         if previous.ended and not previous.turn:
             return
-        if any(pending.needs_approver for pending in previous.pending()):
+        # Only a paused run is in an inbox; nobody would ever decide for one that died.
+        if previous.ended and any(pending.needs_approver for pending in previous.pending()):
             raise ConversationBusy(
                 "A call in this conversation waits for an approver. Wait for the decision, or deny the call."
             )

@@ -162,7 +162,7 @@ class Store(ABC):
     async def delete(
         self, *, user: str | None, conversation: str | None = None, run_id: str | None = None
     ) -> int:
-        """Remove a run, a conversation or all of a user's data, sub-agents' runs too. Return the run count."""
+        """Remove a run, a conversation or all of a user's data, sub-agents' runs too. Count the runs."""
 
     @abstractmethod
     async def prune(self, older_than: timedelta) -> int:
