@@ -9,7 +9,7 @@ from handspan.types.errors import StoreError
 FORMAT = 1
 LOCKED_SECONDS = 10.0
 
-# The entries are the record. The other columns and tables are made from them, for lists.
+# The entries are the record. Runs and calls are made from them, for lists.
 SCHEMA = """
 CREATE TABLE handspan_runs (
     id {id} PRIMARY KEY,
@@ -49,6 +49,14 @@ CREATE TABLE handspan_calls (
     PRIMARY KEY (run, call_id)
 ) {clustered};
 CREATE INDEX handspan_by_tool ON handspan_calls (tool, failed, seconds);
+CREATE TABLE handspan_inbox (
+    ticket {label} PRIMARY KEY,
+    owner {label} NOT NULL,
+    run_id {label} NOT NULL,
+    conversation {label},
+    posted DOUBLE PRECISION NOT NULL,
+    request TEXT NOT NULL
+);
 CREATE TABLE handspan_format (version INTEGER NOT NULL);
 INSERT INTO handspan_format VALUES ({format})
 """
@@ -89,7 +97,7 @@ class Connection(ABC):
     def disown(self) -> None:  # noqa: B027
         """In a forked child, let go without disturbing the parent."""
 
-    def scrub(self, deleted: int) -> None:  # noqa: B027
+    def scrub(self) -> None:  # noqa: B027
         """Wipe what deleted rows leave on disk."""
 
     def insert(self, table: str, rows: Sequence[Sequence[object]], conflict: str = "") -> None:
@@ -118,13 +126,3 @@ class Connection(ABC):
             for statement in SCHEMA.format(format=FORMAT, **self.TYPES).split(";"):
                 self.run(statement)
         self.run("COMMIT")
-
-
-class Conflict(StoreError):
-    """The run is no longer as its driver last saw it."""
-
-    def __init__(self, *_: object) -> None:
-        super().__init__(
-            "This run was deleted, or another process took it over, so nothing more of it is stored or run "
-            "here. If it still exists, resume it."
-        )

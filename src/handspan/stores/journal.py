@@ -11,10 +11,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import chain, count
 
-from handspan.stores.connection import Conflict, Connection
-from handspan.stores.holds import Hold, Name, is_turn
+from handspan.stores.connection import Connection
+from handspan.stores.holds import Conflict, Hold, Name, is_turn
 from handspan.stores.lane import Lane
-from handspan.stores.rows import ENTRY, KEY, Row, decode, find, label, load_entries
+from handspan.stores.rows import Row, find, load_entries, load_turns
 from handspan.types.entries import Entry
 from handspan.types.errors import StoreError
 from handspan.types.store import Journal, RunKey
@@ -119,18 +119,8 @@ class SqlJournal(Journal):
             self._row = row
 
     def _load_conversation(self, connection: Connection) -> None:
-        key, turns = self._row.key, list[Row]()
-        for id, turn, stored_key, entry in connection.run(
-            "SELECT id, turn, CASE WHEN sequence = 0 THEN key END, entry "
-            "FROM handspan_runs JOIN handspan_entries ON run = id "
-            "WHERE conversation = ? AND owner = ? AND turn IS NOT NULL ORDER BY turn, sequence",
-            label(key.conversation),
-            label(key.user),
-        ):
-            if stored_key:
-                turns.append(Row(decode(KEY, stored_key), id, turn=turn))
-            turns[-1].entries.append(decode(ENTRY, entry))
-            turns[-1].written += 1
+        key = self._row.key
+        turns = load_turns(connection, key)
         place = next((place for place, row in enumerate(turns) if row.id == self._row.id), len(turns))
         if place < len(turns):
             self._row = turns[place]

@@ -55,7 +55,7 @@ class Lane:
         writes: bool = False,
         then: Callable[[], None] | None = None,
     ) -> asyncio.Future[T]:
-        """Queue `work`, which may be tried twice. A cancel stops neither it nor `then`, which always follows."""
+        """Queue `work`, which may be tried twice. `then` always follows, and a cancel stops neither."""
         job = _Job(work, writes, then, asyncio.get_running_loop().create_future())
         with self._waking:
             self._jobs.put(job)

@@ -1,20 +1,16 @@
 """The default store. It keeps conversations, paused runs and runs given an id, for as long as the process."""
 
-import asyncio
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
-from itertools import chain, islice
-from weakref import WeakValueDictionary
+from itertools import chain
 
 from handspan.core.state import describe
-from handspan.runtime.gate import Gate
-from handspan.types import store as seam
-from handspan.types.entries import CallFinished, Ended, Entry
-from handspan.types.errors import ConversationBusy
+from handspan.stores.holds import Conflict, Hold, is_held, is_turn, one_owner, status_of
+from handspan.types.entries import CallFinished, Entry, Started
 from handspan.types.store import (
     ALL,
     All,
@@ -27,66 +23,75 @@ from handspan.types.store import (
     ToolStats,
 )
 
-Owned = tuple[str | None, str]
+Owned = tuple[str | None, str | None]
 
 
 @dataclass(eq=False)
 class _Kept:
     key: RunKey
     entries: list[Entry] = field(default_factory=list)
+    deleted: bool = False
+
+    @property
+    def started(self) -> Started:
+        first = self.entries[0]
+        assert isinstance(first, Started)
+        return first
+
+    @property
+    def place(self) -> tuple[float, str, str]:
+        return self.started.at, self.key.run_id, self.key.user or ""
 
 
 class MemoryStore(Store):
     def __init__(self) -> None:
         self._runs: dict[Owned, _Kept] = {}
         self._conversations: dict[Owned, list[_Kept]] = {}
-        self._gates: WeakValueDictionary[tuple[str, Owned], Gate] = WeakValueDictionary()
         self._lock = threading.Lock()
 
     async def open(self, key: RunKey, *, fresh: bool = False) -> Journal:
-        journal = _MemoryJournal(self, key, keep=key.conversation is not None or not fresh)
-        if not journal.keep:
+        journal = _MemoryJournal(self, key)
+        if fresh and key.conversation is None:
             return journal
+        hold = journal.hold = Hold(self)
         try:
-            await self._hold(journal, "run", key.run_id)
+            await hold.take(("run", key.user, key.run_id))
             if kept := self._runs.get((key.user, key.run_id)):
                 key = journal.key = kept.key
-            if key.conversation is not None and key.parent is None:
-                await self._hold(journal, "conversation", key.conversation)
+            if is_turn(key):
+                await hold.take(("conversation", key.user, key.conversation or ""))
         except BaseException:
-            journal.release()
+            hold.release()
             raise
         with self._lock:
-            journal.load(self._runs.get((key.user, key.run_id)), self._turns(key))
-            if key.parent is not None:
-                journal.keep = (key.user, key.parent) in self._runs
+            turns = self._conversations.get((key.user, key.conversation), []) if is_turn(key) else []
+            journal.load(
+                self._runs.get((key.user, key.run_id)), turns, self._runs.get((key.user, key.parent))
+            )
         return journal
 
-    async def _hold(self, journal: "_MemoryJournal", kind: str, name: str) -> None:
+    def _append(self, kept: _Kept, entries: Sequence[Entry], built_on: _Kept | None = None) -> None:
+        key = kept.key
         with self._lock:
-            gate = self._gates.setdefault((kind, (journal.key.user, name)), Gate())
-        if not gate.try_acquire():
-            try:
-                async with asyncio.timeout(seam.BUSY_SECONDS):
-                    await gate.acquire()
-            except TimeoutError:
-                raise ConversationBusy(f"The {kind} {name!r} is still in use. Try again later.") from None
-        journal.gates.append(gate)
+            if kept.deleted or (not kept.entries and built_on and built_on.deleted):
+                raise Conflict
+            if not kept.entries:
+                self._runs[key.user, key.run_id] = kept
+                if is_turn(key):
+                    self._conversations.setdefault((key.user, key.conversation), []).append(kept)
+            kept.entries += entries
 
-    def _turns(self, key: RunKey) -> list[_Kept]:
-        is_turn = key.conversation is not None and key.parent is None
-        return self._conversations.get((key.user, key.conversation or ""), []) if is_turn else []
-
-    def keep(self, key: RunKey) -> _Kept:
+    def _owned(
+        self, user: str | All | None, conversation: str | None = None, run_id: str | None = None
+    ) -> list[_Kept]:
         with self._lock:
-            kept = self._runs[key.user, key.run_id] = _Kept(key)
-            if key.conversation is not None and key.parent is None:
-                self._conversations.setdefault((key.user, key.conversation), []).append(kept)
-        return kept
-
-    def _owned(self, user: str | All | None) -> list[_Kept]:
-        with self._lock:
-            return [kept for kept in self._runs.values() if user in (ALL, kept.key.user) and kept.entries]
+            return [
+                kept
+                for kept in self._runs.values()
+                if user in (ALL, kept.key.user)
+                and conversation in (None, kept.key.conversation)
+                and run_id in (None, kept.key.run_id)
+            ]
 
     async def run(self, run_id: str, *, user: str | None = None) -> StoredRun | None:
         kept = self._runs.get((user, run_id))
@@ -106,42 +111,33 @@ class MemoryStore(Store):
         after: RunInfo | None = None,
         limit: int = 50,
     ) -> list[RunInfo]:
+        words = (search or "").casefold()
         found = [
             kept
-            for kept in self._owned(user)
+            for kept in self._owned(user, conversation, run_id)
             if kept.key.parent == parent
-            and conversation in (None, kept.key.conversation)
-            and run_id in (None, kept.key.run_id)
-            and status in (None, last.status if isinstance(last := kept.entries[-1], Ended) else "running")
-            and (after is None or (kept.entries[0].at, kept.key.run_id) < (after.started, after.run_id))
+            and status in (None, status_of(kept.entries))
+            and agent in (None, kept.started.agent)
+            and (not words or words in f"{kept.started.prompt.content[:500]}\n{kept.key.run_id}".casefold())
+            and (after is None or kept.place < (after.started, after.run_id, after.user or ""))
         ]
-        found.sort(key=lambda kept: (kept.entries[0].at, kept.key.run_id), reverse=True)
-        infos = (describe(kept.key, kept.entries) for kept in found)
-        words = (search or "").lower()
-        matching = (
-            info
-            for info in infos
-            if agent in (None, info.agent) and (words in info.prompt.lower() or words in info.run_id.lower())
-        )
-        return list(islice(matching, limit))
+        found.sort(key=lambda kept: kept.place, reverse=True)
+        return [describe(kept.key, tuple(kept.entries)) for kept in found[: max(limit, 0)]]
 
     async def conversations(
         self, *, user: str | All | None = ALL, after: ConversationInfo | None = None, limit: int = 50
     ) -> list[ConversationInfo]:
+        def place(info: ConversationInfo) -> tuple[float, str, str]:
+            return info.updated, info.conversation, info.user or ""
+
         with self._lock:
             found = [
-                ConversationInfo(name, owner, len(turns), turns[-1].entries[-1].at)
+                ConversationInfo(name or "", owner, len(turns), turns[-1].entries[-1].at)
                 for (owner, name), turns in self._conversations.items()
-                if user in (ALL, owner) and turns[-1].entries
+                if user in (ALL, owner)
             ]
-        found.sort(key=lambda info: (info.updated, info.conversation), reverse=True)
-        if after:
-            found = [
-                info
-                for info in found
-                if (info.updated, info.conversation) < (after.updated, after.conversation)
-            ]
-        return found[:limit]
+        rest = [info for info in found if after is None or place(info) < place(after)]
+        return sorted(rest, key=place, reverse=True)[: max(limit, 0)]
 
     async def tool_stats(self, *, user: str | All | None = ALL) -> list[ToolStats]:
         by_tool = defaultdict(list)
@@ -163,88 +159,75 @@ class MemoryStore(Store):
     async def delete(
         self, *, user: str | None, conversation: str | None = None, run_id: str | None = None
     ) -> int:
-        return self._remove(
-            [
-                kept
-                for kept in self._owned(user)
-                if conversation in (None, kept.key.conversation) and run_id in (None, kept.key.run_id)
-            ]
-        )
+        return self._remove(self._owned(one_owner(user), conversation, run_id))
 
     async def prune(self, older_than: timedelta) -> int:
         cutoff = time.time() - older_than.total_seconds()
+        groups = defaultdict(list)
+        for kept in self._owned(ALL):
+            if kept.key.parent is None:
+                groups[kept.key.user, kept.key.conversation or kept].append(kept)
 
         def is_stale(kept: _Kept) -> bool:
-            last = kept.entries[-1]
-            return last.at < cutoff and not (isinstance(last, Ended) and last.status == "paused")
+            return (
+                kept.entries[-1].at < cutoff
+                and status_of(kept.entries) != "paused"
+                and not is_held(self, ("run", kept.key.user, kept.key.run_id))
+            )
 
-        roots = [kept for kept in self._owned(ALL) if kept.key.parent is None]
-        live = {(kept.key.user, kept.key.conversation) for kept in roots if not is_stale(kept)}
-        return self._remove(
-            [
-                kept
-                for kept in roots
-                if is_stale(kept)
-                and (kept.key.conversation is None or (kept.key.user, kept.key.conversation) not in live)
-            ]
-        )
+        return self._remove(kept for group in groups.values() if all(map(is_stale, group)) for kept in group)
 
-    def _remove(self, doomed: list[_Kept]) -> int:
+    def _remove(self, chosen: Iterable[_Kept]) -> int:
+        doomed = list(chosen)
         with self._lock:
-            gone = {(kept.key.user, kept.key.run_id) for kept in doomed}
-            for owned, kept in list(
-                self._runs.items()
-            ):  # a parent is kept before its children, or after a pause
-                if any((owned[0], ancestor) in gone for ancestor in self._lineage(kept.key)):
-                    gone.add(owned)
-            for owned in gone:
-                kept = self._runs.pop(owned, None)  # type: ignore[assignment]
-                if kept and kept in (turns := self._turns(kept.key)):
-                    turns.remove(kept)
-                    if not turns:
-                        del self._conversations[kept.key.user, kept.key.conversation or ""]
-        return len(gone)
-
-    def _lineage(self, key: RunKey) -> list[str]:
-        parent = self._runs.get((key.user, key.parent)) if key.parent else None
-        return [parent.key.run_id, *self._lineage(parent.key)] if parent else []
+            count, children = len(self._runs), defaultdict(list)
+            for kept in self._runs.values():
+                children[kept.key.user, kept.key.parent].append(kept)
+            for kept in doomed:
+                kept.deleted = True
+                doomed += children.pop((kept.key.user, kept.key.run_id), ())
+            self._runs = {owned: kept for owned, kept in self._runs.items() if not kept.deleted}
+            self._conversations = {
+                owned: left
+                for owned, turns in self._conversations.items()
+                if (left := [kept for kept in turns if not kept.deleted])
+            }
+            return count - len(self._runs)
 
 
 class _MemoryJournal(Journal):
-    _kept: _Kept | None = None
-    _previous: _Kept | None = None
+    hold: Hold | None = None
+    _kept: _Kept | None = None  # None while the run is not worth keeping
+    _built_on: _Kept | None = None  # the turn before, or the parent
 
-    def __init__(self, store: MemoryStore, key: RunKey, keep: bool) -> None:
+    def __init__(self, store: MemoryStore, key: RunKey) -> None:
         self._store = store
         self.key = key
-        self.keep = keep
         self.entries = []
-        self.gates: list[Gate] = []
 
-    def load(self, kept: _Kept | None, turns: list[_Kept]) -> None:
-        before = turns[: turns.index(kept)] if kept in turns else turns  # type: ignore[arg-type]
+    def load(self, kept: _Kept | None, turns: list[_Kept], parent: _Kept | None) -> None:
+        before = turns[: turns.index(kept)] if kept and turns else turns
         self.earlier = list(chain.from_iterable(turn.entries for turn in before))
         self.latest = len(before) >= len(turns) - (kept is not None)
-        self._previous = before[-1] if before else None
-        self._kept = kept
-        self.entries = list(kept.entries) if kept else []
+        self._built_on = before[-1] if before else parent
+        if kept or parent or self.key.parent is None:
+            self._kept = kept or _Kept(self.key)
+            self.entries = list(self._kept.entries)
 
     async def flush(self) -> None:
-        if self._kept is None and self.keep and self.entries:
-            self._kept = self._store.keep(self.key)
-        if self._kept is not None:
-            self._kept.entries += self.entries[len(self._kept.entries) :]
+        if self._kept and (unsaved := self.entries[len(self._kept.entries) :]):
+            self._store._append(self._kept, unsaved, self._built_on)
 
     async def amend(self, entries: Sequence[Entry]) -> None:
-        assert self._previous is not None
-        self._previous.entries += entries
+        assert self._built_on is not None
+        self._store._append(self._built_on, entries)
 
     async def close(self) -> None:
-        if self.entries and isinstance(last := self.entries[-1], Ended) and last.status == "paused":
-            self.keep = True
-        await self.flush()
-        self.release()
-
-    def release(self) -> None:
-        while self.gates:
-            self.gates.pop().release()
+        if self._kept is None and self.entries and status_of(self.entries) == "paused":
+            self._kept = _Kept(self.key)
+        try:
+            if self._kept:
+                await self.flush()
+        finally:
+            if self.hold:
+                self.hold.release()

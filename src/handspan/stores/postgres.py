@@ -8,7 +8,8 @@ from urllib.parse import unquote
 from handspan.runtime.extras import require
 from handspan.runtime.secrets import MASK, redact, register_secret
 from handspan.stores import connection as shared
-from handspan.stores.connection import Conflict, Connection
+from handspan.stores.connection import Connection
+from handspan.stores.holds import Conflict
 from handspan.stores.sql import SqlStore
 from handspan.types.errors import StoreError
 
@@ -49,7 +50,10 @@ class PostgresStore(SqlStore):
 class _Postgres(Connection):
     TYPES = {"id": "BIGINT GENERATED ALWAYS AS IDENTITY", "label": 'TEXT COLLATE "C"', "clustered": ""}
     BEGIN = "BEGIN"
-    HAS_TABLES = "SELECT 1 FROM pg_tables WHERE tablename = 'handspan_format' AND schemaname = ANY(current_schemas(false))"
+    HAS_TABLES = (
+        "SELECT 1 FROM pg_tables "
+        "WHERE tablename = 'handspan_format' AND schemaname = ANY(current_schemas(false))"
+    )
     SURVIVES_FORK = True
 
     def __init__(self, url: str) -> None:
@@ -114,7 +118,7 @@ class _Postgres(Connection):
         self._session.close()
 
     def disown(self) -> None:
-        """A copy of the socket would keep the parent's locks after its death, and a goodbye would end them."""
+        """A copy of the socket would keep a dead parent's locks, and a goodbye would end a live one's."""
         if not self.is_lost():
             with open(os.devnull) as nothing:
                 os.dup2(nothing.fileno(), self._session.fileno())
@@ -130,7 +134,7 @@ class _Postgres(Connection):
 
 
 def _parse(psycopg: Any, url: str) -> dict[str, str]:
-    """With a bare / or @ in it, a piece of the password is read as the host or database, which errors name."""
+    """With a bare / or @, a piece of the password is read as the host or database, which errors name."""
     try:
         given: dict[str, str] = psycopg.conninfo.conninfo_to_dict(url)
     except (psycopg.Error, UnicodeError):

@@ -12,7 +12,8 @@ from msgspec.structs import replace
 
 from handspan.core.prices import Spending
 from handspan.core.state import describe
-from handspan.stores.connection import Conflict, Connection
+from handspan.stores.connection import Connection
+from handspan.stores.holds import Conflict, status_of
 from handspan.tools.values import well_formed
 from handspan.types.entries import CallFinished, Ended, Entry, Replied, Spent, Started
 from handspan.types.errors import StoreError
@@ -80,10 +81,6 @@ def label(name: str | None) -> str:
 def plain(text: str) -> str:
     """Text as Postgres can hold it outside JSON."""
     return well_formed(text).replace("\0", "\ufffd")
-
-
-def status_of(entries: Sequence[Entry]) -> str:
-    return last.status if isinstance(last := entries[-1], Ended) else "running"
 
 
 def load_entries(connection: Connection, id: int) -> list[Entry]:
@@ -166,3 +163,20 @@ def find(connection: Connection, user: str | None, run_id: str) -> Row | None:
         "SELECT key, id FROM handspan_runs WHERE run_id = ? AND owner = ?", label(run_id), label(user)
     )
     return Row(decode(KEY, rows[0][0]), rows[0][1]) if rows else None
+
+
+def load_turns(connection: Connection, key: RunKey) -> list[Row]:
+    """The runs of this run's conversation, in order."""
+    turns: list[Row] = []
+    for id, turn, stored_key, entry in connection.run(
+        "SELECT id, turn, CASE WHEN sequence = 0 THEN key END, entry "
+        "FROM handspan_runs JOIN handspan_entries ON run = id "
+        "WHERE conversation = ? AND owner = ? AND turn IS NOT NULL ORDER BY turn, sequence",
+        label(key.conversation),
+        label(key.user),
+    ):
+        if stored_key:
+            turns.append(Row(decode(KEY, stored_key), id, turn=turn))
+        turns[-1].entries.append(decode(ENTRY, entry))
+        turns[-1].written += 1
+    return turns

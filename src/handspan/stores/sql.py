@@ -1,18 +1,35 @@
 """The store on SQLite and on Postgres alike."""
 
+import os
 import re
 import time
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 from functools import partial
+from itertools import takewhile
 from typing import Any
+
+import msgspec
 
 from handspan.core.state import describe
 from handspan.stores.connection import Connection
+from handspan.stores.holds import is_turn, one_owner
 from handspan.stores.journal import SqlJournal, lock_number
 from handspan.stores.lane import Lane
-from handspan.stores.rows import KEY, SUMMARY, Summary, decode, find, label, load_entries, plain
+from handspan.stores.rows import (
+    KEY,
+    SUMMARY,
+    Summary,
+    decode,
+    encode,
+    find,
+    label,
+    load_entries,
+    load_turns,
+    plain,
+)
+from handspan.types.entries import Entry
 from handspan.types.store import (
     ALL,
     All,
@@ -115,18 +132,20 @@ class SqlStore(Store):
 
     async def tool_stats(self, *, user: str | All | None = ALL) -> list[ToolStats]:
         values = [] if isinstance(user, All) else [label(user)]
+        owned = "JOIN handspan_runs ON id = run WHERE owner = ?" if values else ""
         sql = (
-            "SELECT tool, count(*), sum(failed), avg(seconds), max(seconds) FROM handspan_calls "
-            f"{'JOIN handspan_runs ON id = run WHERE owner = ?' if values else ''} GROUP BY tool ORDER BY tool"
+            "SELECT tool, count(*), sum(failed), avg(seconds), max(seconds) "
+            f"FROM handspan_calls {owned} GROUP BY tool ORDER BY tool"
         )
-        rows = await self._queries.submit(lambda connection: connection.run(sql, *values))
-        return [ToolStats(*row) for row in rows]
+        return [ToolStats(*row) for row in await self._query(sql, *values)]
 
     async def delete(
         self, *, user: str | None, conversation: str | None = None, run_id: str | None = None
     ) -> int:
-        where = _matching(user, run_id, conversation)
-        return await self._remove(lambda connection: [id for (id,) in _select(connection, "id", where)])
+        where = _matching(one_owner(user), run_id, conversation)
+        return await self._remove(
+            lambda connection: [id for (id,) in _select(connection, "id", where)], where
+        )
 
     async def prune(self, older_than: timedelta) -> int:
         cutoff = time.time() - older_than.total_seconds()
@@ -145,12 +164,45 @@ class SqlStore(Store):
             }
             return [id for id, owner, conversation, *_ in stale if (owner, conversation or id) not in live]
 
-        return await self._remove(choose)
+        return await self._remove(choose, [("posted < ?", cutoff)])
 
-    async def _remove(self, choose: Callable[[Connection], list[int]]) -> int:
-        removed = await self._queries.submit(lambda each: _delete(each, choose(each)), writes=True)
-        await self._queries.submit(lambda connection: connection.scrub(removed))
+    async def _remove(self, choose: Callable[[Connection], list[int]], requests: Where) -> int:
+        def remove(connection: Connection) -> int:
+            conditions, values = _joined(requests)
+            connection.run(f"DELETE FROM handspan_inbox WHERE {conditions}", *values)
+            return _delete(connection, choose(connection))
+
+        removed = await self._queries.submit(remove, writes=True)
+        await self._queries.submit(lambda connection: connection.scrub())
         return removed
+
+    async def export(self, user: str | None) -> dict[str, Any]:
+        rows = await self._query("SELECT request FROM handspan_inbox WHERE owner = ?", label(user))
+        queued = [msgspec.json.decode(request) for (request,) in rows]
+        return await super().export(user) | ({"queued": queued} if queued else {})
+
+    async def earlier(self, key: RunKey) -> list[Entry]:
+        """The entries of the turns before this one, read without holding their conversation."""
+        turns = await self._queries.submit(partial(load_turns, key=key)) if is_turn(key) else []
+        return [entry for row in takewhile(lambda row: row.key != key, turns) for entry in row.entries]
+
+    async def post(self, key: RunKey, request: object) -> str:
+        """Leave a request for a worker, under a ticket that says nothing of it."""
+        ticket = os.urandom(16).hex()
+        names = (label(key.user), label(key.run_id), key.conversation and label(key.conversation))
+        sql = "INSERT INTO handspan_inbox VALUES (?, ?, ?, ?, ?, ?)"
+        await self._query(sql, ticket, *names, time.time(), encode(request))
+        return ticket
+
+    async def posted(self, ticket: str) -> str | None:
+        rows = await self._query("SELECT request FROM handspan_inbox WHERE ticket = ?", ticket)
+        return rows[0][0] if rows else None
+
+    async def discard(self, ticket: str) -> None:
+        await self._query("DELETE FROM handspan_inbox WHERE ticket = ?", ticket)
+
+    async def _query(self, sql: str, *values: object) -> list[Any]:
+        return await self._queries.submit(lambda connection: connection.run(sql, *values))
 
     def close(self) -> None:
         self._queries.close()
@@ -177,9 +229,12 @@ def _matching(
     return where
 
 
+def _joined(where: Where) -> tuple[str, list[object]]:
+    return " AND ".join(each[0] for each in where), [value for each in where for value in each[1:]]
+
+
 def _select(connection: Connection, columns: str, where: Where, rest: str = "", *more: object) -> list[Any]:
-    conditions = " AND ".join(condition for condition, *_ in where)
-    values = [value for _, *values in where for value in values]
+    conditions, values = _joined(where)
     return connection.run(
         f"SELECT {columns} FROM handspan_runs runs WHERE {conditions} {rest}", *values, *more
     )

@@ -8,8 +8,9 @@ import time
 from typing import Any
 
 from handspan.stores import connection as shared
-from handspan.stores.connection import Conflict, Connection
+from handspan.stores.connection import Connection
 from handspan.stores.filelocks import identity, lock_file
+from handspan.stores.holds import Conflict
 from handspan.stores.sql import SqlStore
 from handspan.types.errors import StoreError
 
@@ -110,9 +111,8 @@ class _Sqlite(Connection):
     def unlock(self, number: int) -> None:
         self._locks.unlock(number)
 
-    def scrub(self, deleted: int) -> None:
-        if deleted:
-            self.run("VACUUM")  # secure_delete misses the copies left when rows move between pages
+    def scrub(self) -> None:
+        self.run("VACUUM")  # secure_delete misses the copies left when rows move between pages
         ((busy, *_),) = self.run("PRAGMA wal_checkpoint(TRUNCATE)")
         if busy:
             raise StoreError(
