@@ -17,8 +17,8 @@ class _Calculator(Tool):
         "properties": {
             "expression": {
                 "type": "string",
-                "description": "Numbers with + - * / ^ ( ), percentages, and functions such as sqrt, "
-                "round, ln, log (base 10), sin (radians). No units or variables.",
+                "description": "Numbers with + - * / ^ ( ), percentages (8% of 50), and functions such as "
+                "sqrt, round, ln, log (base 10), sin (radians). No units or variables.",
             }
         },
         "required": ["expression"],

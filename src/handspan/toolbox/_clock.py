@@ -18,8 +18,8 @@ _WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday",
 class _Clock(Tool):
     name = "clock"
     description = (
-        "Get the current date, time and weekday in a time zone. Use it for questions about now or today, "
-        "but not for other dates."
+        "Get the current date, time and weekday in a time zone. Use it when the time or today's date is "
+        "asked for, but not for other dates."
     )
     schema = {
         "type": "object",

@@ -8,6 +8,7 @@ from typing import Any
 from handspan.types.model import ToolSpec
 
 MAX_CALLS = 8  # in one turn
+FIRST_CALL, NEXT_CALL = '[{"name":', ', {"name":'
 
 # "lenient" skips keywords that llguidance lacks, where it would otherwise drop the whole grammar.
 _OPTIONS = {"lenient": True, "whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
@@ -15,20 +16,20 @@ _BEYOND_ITS_REGEX = re.compile(r"\(\?<?[=!]|\\[1-9bBkZ]|.\^(?<!\[\^)|\$.")
 
 
 def for_calls(tools: Sequence[ToolSpec], reply: str | None) -> str:
-    """A list of calls. Or only the opening of a call named `reply`, since the rest of it says nothing."""
-    ending = f" | {json.dumps(opening(reply))}" if reply else ""
+    """A list of calls, from just after its first "name":. Or the name `reply`, and nothing more."""
+    ending = f" | {json.dumps(name(reply))}" if reply else ""
     rules = [
-        f'start: "<tool_call>[" (call (", " call){{0,{MAX_CALLS - 1}}} "]"{ending})',
+        f'start: call ({json.dumps(NEXT_CALL)} call){{0,{MAX_CALLS - 1}}} "]"{ending}',
         "call: " + " | ".join(f"call_{index}" for index in range(len(tools))),
     ]
     for index, tool in enumerate(tools):
-        start = json.dumps(f'{opening(tool.name)} "arguments": ')
+        start = json.dumps(f'{name(tool.name)} "arguments": ')
         rules += [f'call_{index}: {start} arguments_{index} "}}"', f"arguments_{index}: {_rule(tool)}"]
     return "\n".join(["%llguidance {}", *rules])
 
 
-def opening(name: str) -> str:
-    return f'{{"name": {json.dumps(name, ensure_ascii=False)},'
+def name(tool_name: str) -> str:
+    return f" {json.dumps(tool_name, ensure_ascii=False)},"
 
 
 def for_output(output: ToolSpec) -> str:

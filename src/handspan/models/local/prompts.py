@@ -14,7 +14,7 @@ from handspan.types.model import Request, ToolSpec
 
 Chat = list[dict[str, Any]]
 
-MAX_EXAMPLES = 4
+EXAMPLES = 4  # shared out among the tools
 
 _CHOOSE = "You choose the function calls that a request needs. You have these tools:\n<tools>{}</tools>"
 _REPLY = (
@@ -35,7 +35,7 @@ def choosing(request: Request) -> Chat:
     reply = ToolSpec(reply_name(request.tools), _REPLY, {})
     tools = _json([_describe(tool) for tool in (*request.tools, reply)])
     turns = [("system", request.instructions), ("system", _CHOOSE.format(tools))]
-    turns += _examples(request.tools, Call("", reply.name, {}))
+    turns += _examples(request.tools, reply.name)
     for message in request.messages:
         if isinstance(message, ToolMessage):
             turns.append(("user", f"<tool_response>{_outcome(message)}</tool_response>"))
@@ -64,7 +64,7 @@ def answering(request: Request) -> Chat:
             elif isinstance(message, AssistantMessage):
                 calls |= {call.id: call for call in message.calls}
         turns.append(("user", "Your tools gave these results:\n" + "\n".join(results)))
-        turns.append(("user", "Answer me directly from the results."))
+        turns.append(("user", "Now answer me, and give the values from the results."))
     return _chat(turns)
 
 
@@ -82,21 +82,23 @@ def _outcome(result: ToolMessage) -> str:
 
 def _describe(tool: ToolSpec) -> dict[str, Any]:
     parameters = {key: value for key, value in tool.schema.items() if value is not False}
-    return {"name": tool.name, "description": tool.description, "parameters": parameters}
+    described = {"name": tool.name, "description": tool.description, "parameters": parameters}
+    bare = [example.arguments for example in tool.examples if not example.prompt][:EXAMPLES]
+    return described | ({"examples": bare} if bare else {})
 
 
-def _examples(tools: Sequence[ToolSpec], reply: Call) -> list[tuple[str, str]]:
-    """Some of the tools' examples, taken from each in turn, between two requests that need no tool."""
-    ranked = [
-        (rank, example.prompt, as_calls([Call("", tool.name, example.arguments)]))
+def _examples(tools: Sequence[ToolSpec], reply: str) -> list[tuple[str, str]]:
+    """Turns that show each tool's first example, more while the tools are few, and two that need no tool."""
+    share = max(1, EXAMPLES // max(1, sum(bool(tool.examples) for tool in tools)))
+    shown = [
+        (example.prompt, Call("", tool.name, example.arguments))
         for tool in tools
-        for rank, example in enumerate(tool.examples)
+        for example in tool.examples[:share]
         if example.prompt
     ]
-    shown = [example[1:] for example in sorted(ranked, key=lambda example: example[0])[:MAX_EXAMPLES]]
-    first, last = ((prompt, as_calls([reply])) for prompt in _NEEDS_NO_TOOL)
+    first, last = ((prompt, Call("", reply, {})) for prompt in _NEEDS_NO_TOOL)
     pairs = [first, *shown[:-1], last, *shown[-1:]]
-    return [turn for prompt, reply in pairs for turn in (("user", prompt), ("assistant", reply))]
+    return [turn for prompt, call in pairs for turn in (("user", prompt), ("assistant", as_calls([call])))]
 
 
 def as_calls(calls: Iterable[Call]) -> str:

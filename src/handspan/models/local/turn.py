@@ -70,16 +70,22 @@ class Turn:
         """A small model that has all it needs starts its calls over again. That means: go on and answer."""
         made, all_ok = ([], True) if required else _made_since_prompt(self.request.messages)
         reply = prompts.reply_name(self.request.tools)
+        # Reading is faster than writing, so the part of the reply that never varies is given.
+        given = f"<tool_call>{grammar.FIRST_CALL}"
+        again = [prompts.as_calls([call]).removeprefix(given).removesuffix("]</tool_call>") for call in made]
         chosen = await self._complete(
-            prompts.choosing(self.request),
+            [*prompts.choosing(self.request), {"role": "assistant", "content": given}],
             None,
             grammar=grammar.for_calls(tools, None if required else reply),
-            stop=[prompts.as_calls([call]).removesuffix("]</tool_call>") for call in made if all_ok],
+            stop=again if all_ok else [],
         )
-        if chosen.cut_off or not chosen.text or chosen.text.endswith(grammar.opening(reply)):
+        text = chosen.text.strip()
+        if chosen.cut_off or text in ("", grammar.name(reply).strip()):
             return ()
         try:
-            asked = json.loads(chosen.text.removeprefix("<tool_call>"))
+            asked = json.loads(
+                grammar.FIRST_CALL + text.removesuffix(grammar.NEXT_CALL).removesuffix("]") + "]"
+            )
             calls = [Call.parse(self._call_id(i), c["name"], c["arguments"]) for i, c in enumerate(asked)]
         except (ValueError, LookupError, TypeError) as error:  # llama.cpp drops a bad grammar silently
             raise ConfigError(
