@@ -197,4 +197,4 @@ def of_tool(spec: ToolSpec) -> tuple[str, str, str]:
         function = {"name": spec.name, "description": spec.description, "parameters": spec.schema}
         parts = ({"type": "function", "function": function}, spec.description, spec.schema)
         shown = spec.memo[_MEMO] = tuple(capped(to_text(part), MAX_TEXT) for part in parts)
-    return shown  # type: ignore[no-any-return]
+    return shown

@@ -71,16 +71,17 @@ class _Recording:
     def __init__(self, name: str, arguments: dict[str, Any]) -> None:
         self.name = name
         self.call = call = SPANS.get()
-        self.deps = getattr(call, "deps", None)
+        self.deps = None if call is None else call.deps
         self.observer = Active.observer
         self.children: list[Span] = []
         self.siblings: list[Span] | None = None
         self.started = time.time()
         if call is not None:
+            call.begun += 1
             outer = _INSIDE.get()
-            if len(call) <= MAX_SPANS:
+            if call.begun <= MAX_SPANS:
                 self.siblings = outer.children if outer and outer.call is call else call
-            elif len(call) == MAX_SPANS + 1:
+            elif call.begun == MAX_SPANS + 1:
                 call.append(Span(f"(helpers after the first {MAX_SPANS} are not kept)", self.started, 0.0))
         self.shown = self.siblings is not None or bool(self.observer and self.observer.content)
         self.input = preview(arguments, self.deps) if self.shown else ""

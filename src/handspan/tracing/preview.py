@@ -95,7 +95,7 @@ class _Walk:
 def _fields(value: Any) -> Iterable[tuple[Any, Any]] | None:
     kind = type(value)
     if isinstance(value, dict) or (isinstance(value, Mapping) and kind.__module__ in _PLAIN_MAPPINGS):
-        return value.items()  # type: ignore[no-any-return]
+        return value.items()
     if dataclasses.is_dataclass(kind):
         names = [field.name for field in dataclasses.fields(kind) if field.repr]
     elif isinstance(value, msgspec.Struct):
