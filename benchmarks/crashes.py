@@ -2,7 +2,7 @@
 
     python -m benchmarks.crashes [sqlite] [postgres] [temporal] [--runs N] [--seed N]
 
-Postgres and Temporal are started from PATH. Workers are forked from this process, which opens no store itself.
+Postgres and Temporal are started from PATH. Workers are forks of this process, which opens no store.
 """
 
 import argparse

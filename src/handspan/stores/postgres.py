@@ -6,7 +6,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from handspan.runtime.extras import require
-from handspan.runtime.secrets import MASK, redact, register_secret
+from handspan.runtime.secrets import redact, register_secret
 from handspan.stores import connection as shared
 from handspan.stores.connection import Connection
 from handspan.stores.holds import Conflict
@@ -60,7 +60,6 @@ class _Postgres(Connection):
         super().__init__()
         self._psycopg = psycopg = require("psycopg", "postgres")
         given = _parse(psycopg, url)
-        self._password = given.get("password", "")
         self._place = f"The Postgres store {given.get('dbname', '')!r} on {given.get('host', 'this machine')}"
         try:
             self._session = psycopg.connect(autocommit=True, **_CLIENT | given | {"client_encoding": "UTF8"})
@@ -126,8 +125,6 @@ class _Postgres(Connection):
 
     def _failure(self, error: Any) -> StoreError:
         cause = error.diag.message_primary or " ".join(str(error).split())  # the details may quote a row
-        if self._password:
-            cause = cause.replace(self._password, MASK)
         return StoreError(
             redact(f"{self._place} failed: {cause}. Check the server and the URL, then try again or resume.")
         )

@@ -1,0 +1,121 @@
+"""What a store costs: CPU for a run, and the time of each query as runs pile up.
+
+python -m benchmarks.stores [sqlite] [postgres] [--sizes 10000 100000]
+"""
+
+import argparse
+import asyncio
+import contextlib
+import statistics
+import tempfile
+import time
+
+from handspan import Agent, tool
+from handspan.stores import MemoryStore, get_store
+from handspan.testing import ScriptedModel, call
+from handspan.types.messages import ToolMessage
+from handspan.types.store import RunKey
+from tests.support.services import running_postgres
+
+
+@tool(approval=lambda ctx: ctx.arguments["amount"] > 100)
+async def refund(amount: int) -> str:
+    """Pay money back."""
+    return "refunded"
+
+
+def turn(request):
+    last = request.messages[-1]
+    return (
+        "Done." if isinstance(last, ToolMessage) else call("refund", amount=500 if "!" in last.content else 5)
+    )
+
+
+def make_agent(store):
+    return Agent(ScriptedModel(turn, repeat=True), tools=[refund], store=store)
+
+
+async def cpu_per_run(store):
+    agent, samples = make_agent(store), []
+    for _ in range(5):
+        began = time.process_time()
+        for _ in range(100):
+            await agent.run("Refund my order.", user="timed")
+        samples.append((time.process_time() - began) * 10)
+    await store.delete(user="timed")
+    return statistics.median(samples)
+
+
+async def fill(store, start, stop):
+    """Conversations of 5 turns, 20 to a user, with one in 200 left waiting for approval."""
+
+    async def talk(agent, number):
+        for place in range(5):
+            mark = "!" if place == 4 and number % 200 == 0 else "."
+            prompt = f"Please refund order {number}-{place}, which came late and was damaged{mark}"
+            await agent.run(prompt, user=f"user-{number // 20}", conversation=f"talk-{number}")
+
+    for first in range(start // 5, stop // 5, 200):
+        agent = make_agent(store)
+        await asyncio.gather(*(talk(agent, number) for number in range(first, min(first + 200, stop // 5))))
+
+
+async def query_times(store):
+    async def load():
+        await (await store.open(RunKey("user-5", "new", "talk-101"), fresh=True)).close()
+
+    (old,) = await store.runs(conversation="talk-150", limit=1)
+    doomed = await store.conversations(user="user-1")
+    queries = {
+        "load a conversation": load,
+        "list runs": store.runs,
+        "a late page": lambda: store.runs(after=old),
+        "one user's runs": lambda: store.runs(user="user-5", status="completed"),
+        "a status that is rare": lambda: store.runs(status="failed"),
+        "an agent with no runs": lambda: store.runs(agent="other"),
+        "list conversations": store.conversations,
+        "one user's conversations": lambda: store.conversations(user="user-5"),
+        "pending calls": store.pending,
+        "a search with no match": lambda: store.runs(search="unheard of"),
+        "tool statistics": store.tool_stats,
+        "one user's tool statistics": lambda: store.tool_stats(user="user-5"),
+        "delete a conversation": lambda: store.delete(user="user-1", conversation=doomed.pop().conversation),
+    }
+    return {name: min([await milliseconds(query) for _ in range(5)]) for name, query in queries.items()}
+
+
+async def milliseconds(query):
+    began = time.perf_counter()
+    await query()
+    return (time.perf_counter() - began) * 1000
+
+
+async def measure(kind, store, sizes):
+    print(
+        f"{kind}: {await cpu_per_run(store):.2f} ms CPU a run ({await cpu_per_run(MemoryStore()):.2f} in memory)"
+    )
+    columns = []
+    for start, stop in zip([0, *sizes], sizes, strict=False):
+        await fill(store, start, stop)
+        columns.append(await query_times(store))
+    print(f"{'ms, best of 5, with runs stored:':34}", *(f"{size:9,}" for size in sizes))
+    for name in columns[0]:
+        print(f"{name:34}", *(f"{column[name]:9.1f}" for column in columns), flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("kinds", nargs="*", default=["sqlite", "postgres"])
+    parser.add_argument("--sizes", type=int, nargs="+", default=[10_000, 100_000])
+    options = parser.parse_args()
+    for kind in options.kinds:
+        with contextlib.ExitStack() as stack:
+            folder = stack.enter_context(tempfile.TemporaryDirectory())
+            url = (
+                f"sqlite:///{folder}/runs.db" if kind == "sqlite" else stack.enter_context(running_postgres())
+            )
+            asyncio.run(measure(kind, get_store(url), options.sizes))
+
+
+if __name__ == "__main__":
+    main()
