@@ -136,6 +136,13 @@ async def test_an_unfinished_answer_is_never_completed(case, stop):
         await case.run(Say("The answer is", stop=stop))
 
 
+async def test_a_spoiled_turn_runs_nothing_and_is_asked_for_again(case):
+    if case.format == "openai":
+        pytest.skip("Responses has no such ending")
+    result = await case.run(Say("Let me", [call("refund", amount=5)], stop="again"), "Done.")
+    assert (result.output, case.shown, case.ran) == ("Done.", "Done.", [])
+
+
 async def test_reasoning_goes_back_unchanged_also_through_json(case):
     first = await case.run(Say("Hm.", [call("ping"), call("ping")], thinking="Think it över."), "Done.")
     await case.run("Again.", history=json.loads(json.dumps(first.messages)))
@@ -367,3 +374,18 @@ async def test_a_hundred_runs_at_once_share_a_model(format):
         agent = Agent(server.model(format))
         results = await asyncio.gather(*(agent.run(f"run {n}") for n in range(100)))
     assert [result.output for result in results] == [f"RUN {n}" for n in range(100)]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("format", FORMATS)
+async def test_megabytes_in_a_prompt_and_in_arguments(format):
+    def count(text: str) -> int:
+        """Count."""
+        return len(text)
+
+    text = "{é}\n" * 500_000
+    with WireServer(Say(calls=[call("count", text=text)]), "Done.") as server:
+        await Case(format, True, server).run(
+            prompt=text, tools=[count], model=server.model(format, "unlisted")
+        )
+    assert server.requests[1].results == ["2000000"]

@@ -22,11 +22,14 @@ KEY = "llama-server-test-key"
 # worked examples get the smallest model through. The test is of the wire, not of the model.
 TEMPLATE = r"""
 {%- if tools %}
-{{- '<|im_start|>system\n<tools>' + tools | map(attribute='function') | list | tojson + '</tools><|im_end|>\n' }}
+{{- '<|im_start|>system\n<tools>' + tools | map(attribute='function') | list | tojson }}
+{{- '</tools><|im_end|>\n' }}
 {%- for city, sky in [('Rome', 'sunny'), ('Lima', 'windy')] %}
-{{- '<|im_start|>user\nWhat is the weather in ' + city + '?<|im_end|>\n<|im_start|>assistant\n<tool_call>\n' }}
+{{- '<|im_start|>user\nWhat is the weather in ' + city + '?<|im_end|>\n' }}
+{{- '<|im_start|>assistant\n<tool_call>\n' }}
 {{- '{"name": "weather", "arguments": {"city": "' + city + '"}}\n</tool_call><|im_end|>\n' }}
-{{- '<|im_start|>user\nResult: ' + sky + '<|im_end|>\n<|im_start|>assistant\nIt is ' + sky + '.<|im_end|>\n' }}
+{{- '<|im_start|>user\nResult: ' + sky + '<|im_end|>\n' }}
+{{- '<|im_start|>assistant\nIt is ' + sky + '.<|im_end|>\n' }}
 {%- endfor %}
 {%- endif %}
 {%- for message in messages %}

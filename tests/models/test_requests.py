@@ -207,8 +207,18 @@ def test_kept_encodings_never_differ_from_fresh_ones(format):
     history = list(list(every_request(spec))[2].messages)
     cleared = [replace(m, content="[cleared]") if isinstance(m, ToolMessage) else m for m in history]
     growing = [history[:end] for end in range(1, len(history) + 1)]
+    long = [history * times for times in (12, 13, 25, 26, 24)]
     memo = {}
-    for messages in [*growing, [*history, HI], history, cleared, [HI, *history[4:]], *reversed(growing)]:
+    for messages in [
+        *growing,
+        [*history, HI],
+        history,
+        cleared,
+        [HI, *history[4:]],
+        *reversed(growing),
+        *long,
+        history,
+    ]:
         kept, _ = codec(spec).prepare(Request(messages, tools=TOOLS, memo=memo))
         assert kept == codec(spec).prepare(Request(messages, tools=TOOLS))[0]
 
@@ -411,3 +421,8 @@ async def test_a_bedrock_model_that_cannot_turn_tools_off_gets_the_results_as_te
         reply = await server.model("bedrock", "us.amazon.nova-pro-v1:0").respond(request)
     assert reply.message == AssistantMessage("Closing.")
     assert "pong" in server.requests[1].texts[-1]
+
+
+def test_a_tool_choice_that_names_no_tool_is_a_mistake():
+    with pytest.raises(ConfigError, match="names no tool"):
+        body("groq:m", tools=TOOLS, tool_choice="any")

@@ -259,3 +259,8 @@ def test_an_unknown_aws_profile_or_region_is_a_clear_error(monkeypatch):
     monkeypatch.setenv("AWS_PROFILE", "nobody")
     with pytest.raises(ConfigError, match="nobody"):
         route("bedrock:m")
+
+
+async def test_a_long_wait_is_skipped_when_there_is_a_spare():
+    with WireServer(Fail(429, headers={"retry-after": "30"})) as busy, WireServer("Spare.") as spare:
+        assert (await Agent([busy.model(), spare.model()]).run("Hi")).output == "Spare."

@@ -249,3 +249,17 @@ def test_a_reply_of_the_wrong_shape_is_read_or_refused_but_never_crashes(format,
             codec(format).prepare(Request([HI, message, HI]))
             replies += 1
     assert replies > 50
+
+
+def test_half_a_surrogate_pair_does_not_lose_the_reply():
+    _, decoder = codec("openai-chat").prepare(Request([HI]))
+    decoder.read_whole(json.dumps({"choices": [{"message": {"content": "\ud83d 🎉 \\ud83d"}}]}).encode())
+    assert decoder.reply().message.content == "\ufffd 🎉 \\ud83d"
+
+
+def test_a_call_that_only_the_last_event_holds_is_not_lost():
+    said = {"type": "message", "content": [{"type": "output_text", "text": "Hm."}]}
+    output = [said, {"type": "function_call", "call_id": "1", "name": "f", "arguments": A}]
+    events = [{"type": "response.output_text.delta", "delta": "Hm."}]
+    reply, _ = decode("openai", [*events, {"type": "response.completed", "response": {"output": output}}])
+    assert (reply.message.content, reply.message.calls) == ("Hm.", (Call("1", "f", {"a": 1}),))

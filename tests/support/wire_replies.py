@@ -32,7 +32,7 @@ class Use:
 class Say:
     text: str = ""
     calls: list = field(default_factory=list)
-    stop: str = "end"  # or "length" or "filtered"
+    stop: str = "end"  # or "length", "filtered" or "again" (a spoiled turn; Responses has none)
     thinking: str = ""  # sent with the signature `signature(format)`
     # Instead of its end, the reply gets: "end" (a clean close), "drop", "stall" or "error".
     cut: str | None = None
@@ -98,7 +98,7 @@ def _pieces(text):
 
 
 def _chat(say):
-    reason = {"length": "length", "filtered": "content_filter"}.get(say.stop)
+    reason = {"length": "length", "filtered": "content_filter", "again": "error"}.get(say.stop)
     reason = reason or ("tool_calls" if say.calls else "stop")
     usage = {
         "prompt_tokens": 100,
@@ -188,7 +188,9 @@ def _anthropic(say):
         blocks.append(
             ({"type": "tool_use", "id": use.id, "name": use.name, "input": use.value}, {"input": {}}, deltas)
         )
-    reason = {"length": "max_tokens", "filtered": "refusal"}.get(say.stop)
+    reason = {"length": "max_tokens", "filtered": "refusal", "again": "schema_enforcement_failed"}.get(
+        say.stop
+    )
     reason = reason or ("tool_use" if say.calls else "end_turn")
     read = {"input_tokens": 70, "cache_read_input_tokens": 30, "cache_creation_input_tokens": 0}
     written = {"output_tokens": 20, "output_tokens_details": {"thinking_tokens": 5}}
@@ -216,7 +218,9 @@ def _gemini(say):
         for use in say.calls
     ] or [{"text": ""}]
     last[0] |= signed
-    reason = {"length": "MAX_TOKENS", "filtered": "SAFETY"}.get(say.stop, "STOP")
+    reason = {"length": "MAX_TOKENS", "filtered": "SAFETY", "again": "MALFORMED_FUNCTION_CALL"}.get(
+        say.stop, "STOP"
+    )
     usage = {
         "promptTokenCount": 100,
         "cachedContentTokenCount": 30,
@@ -255,7 +259,9 @@ def _bedrock(say):
             *({"contentBlockDelta": at | {"delta": delta}} for delta in deltas),
             {"contentBlockStop": at},
         ]
-    reason = {"length": "max_tokens", "filtered": "content_filtered"}.get(say.stop)
+    reason = {"length": "max_tokens", "filtered": "content_filtered", "again": "malformed_tool_use"}.get(
+        say.stop
+    )
     reason = reason or ("tool_use" if say.calls else "end_turn")
     usage = {"inputTokens": 70, "cacheReadInputTokens": 30, "outputTokens": 20, "totalTokens": 120}
     message = {"role": "assistant", "content": [block for block, *_ in blocks]}

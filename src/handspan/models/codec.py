@@ -12,6 +12,7 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from handspan.models.decoder import Decoder, Slot, ToolNames
+from handspan.models.failures import SetupError
 from handspan.models.providers import PDF, Provider
 from handspan.models.schemas import (
     Schema,
@@ -50,7 +51,7 @@ class _Transcript:
     __slots__ = ("messages", "starts", "turns")
 
     def __init__(self) -> None:
-        self.messages: list[ModelMessage] = []
+        self.messages: tuple[ModelMessage, ...] = ()
         self.turns: list[Raw] = []
         self.starts: list[int] = []  # each turn's first message
 
@@ -107,12 +108,14 @@ class Codec(ABC):
             # Such a server may ignore the schema, or enforce it without showing it to the model.
             request = replace(output_in_words(request), output=request.output)
         settings = request.settings
-        if (
-            settings.tool_choice not in ("auto", "none")
-            and request.tools
-            and not self.takes_forced_choice(request)
-        ):
-            request = choice_in_words(request)
+        if settings.tool_choice not in ("auto", "none") and request.tools:
+            if settings.tool_choice not in ("required", *(spec.name for spec in request.tools)):
+                raise SetupError(
+                    f"tool_choice={settings.tool_choice!r} names no tool on offer. "
+                    "Use 'auto', 'none', 'required' or a tool's name."
+                )
+            if not self.takes_forced_choice(request):
+                request = choice_in_words(request)
         tools, names = self._tools(request.tools)
         body = self.body(request, self._turns(request, names), tools)
         if settings.extra:
@@ -143,23 +146,25 @@ class Codec(ABC):
         return Raw(to_json(self.tool(name, spec.description, schema))), name, keys
 
     def _turns(self, request: Request, names: ToolNames) -> list[Raw]:
-        known: _Transcript | None = request.memo.get(self)
-        if known is None:
-            known = request.memo[self] = _Transcript()
-        messages = list(request.messages)
+        # It is put back at the end, so that an error on the way leaves nothing half done.
+        known: _Transcript = request.memo.pop(self, None) or _Transcript()
+        messages = tuple(request.messages)
         start = len(known.messages)
-        # Comparing lists checks identity first, so this is quick. A turn that changed or grew is redone.
+        # Comparing tuples checks identity first, so this is quick. A turn that changed or grew is redone.
         if messages[:start] != known.messages or (0 < start < len(messages) and not _speaks(messages[start])):
             pairs = enumerate(zip(messages, known.messages, strict=False))
             same = next((i for i, (new, old) in pairs if new != old), min(start, len(messages)))
             kept = max(0, bisect_left(known.starts, same) - 1)
             start = known.starts[kept]
-            del known.starts[kept:], known.turns[kept:], known.messages[start:]
+            del known.starts[kept:], known.turns[kept:]
+        if len(known.turns) > 32:  # one long piece is copied faster than many short ones
+            known.turns[:-2] = [Raw(b",".join(known.turns[:-2]))]
+            del known.starts[1:-2]
         while start < len(messages):
             speaks, end = _speaks(messages[start]), start + 1
             while end < len(messages) and _speaks(messages[end]) == speaks:
                 end += 1
-            turn: list[Any] = messages[start:end]
+            turn: Any = messages[start:end]
             if not speaks:
                 items = self.input_turn(self._inputs(turn, newest=end == len(messages)), start)
             elif start == 0 and self.opens_with_user:
@@ -168,11 +173,11 @@ class Codec(ABC):
                 items = self.model_turn(turn, names)
             known.turns.append(Raw(to_json(items)[1:-1]))
             known.starts.append(start)
-            known.messages += turn
             start = end
+        known.messages, request.memo[self] = messages, known
         return known.turns
 
-    def _inputs(self, turn: list[ModelMessage], newest: bool) -> list[Input]:
+    def _inputs(self, turn: Sequence[ModelMessage], newest: bool) -> list[Input]:
         """Leave out empty answers, and deal with files that this model cannot take."""
         inputs = []
         for message in turn:

@@ -1,5 +1,6 @@
 """What the wire formats share in reading a reply. A decoder does no I/O, and reads one reply."""
 
+import re
 from abc import ABC, abstractmethod
 from typing import Any, Literal
 
@@ -76,7 +77,10 @@ class Decoder(ABC):
 
     def read_whole(self, body: bytes) -> None:
         try:
-            self.whole(body)
+            try:
+                self.whole(body)
+            except msgspec.DecodeError as error:
+                self.whole(_mended(body, error))
         except msgspec.DecodeError as error:
             start = body[:2000].decode(errors="replace")
             message = f"the reply is not in this provider's format ({error}). Check the base URL. It reads: "
@@ -88,7 +92,10 @@ class Decoder(ABC):
     def read_events(self, events: list[bytes]) -> None:
         for data in events:
             if data and not self.closed:
-                self.event(data)
+                try:
+                    self.event(data)
+                except msgspec.DecodeError as error:
+                    self.event(_mended(data, error))
 
     def recover(self, error: ModelError) -> Reply:
         """Turn an HTTP error into a reply, where it is really the model's mistake."""
@@ -206,3 +213,12 @@ class Decoder(ABC):
         if found:
             self.add_text = lambda text: None  # type: ignore[method-assign]
         return text[:end]
+
+
+def _mended(data: bytes, error: msgspec.DecodeError) -> bytes:
+    """Replace each half of a surrogate pair that stands alone, which JSON allows and msgspec does not."""
+    escapes = rb"(?i)\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)"
+    mended = re.sub(escapes, lambda match: rb"\ufffd" if match[1] else match[0], data)
+    if mended == data:
+        raise error
+    return mended

@@ -12,6 +12,7 @@ import msgspec
 
 from handspan.models.decoder import Decoder
 from handspan.models.failures import Rejected, SetupError, http_failure
+from handspan.models.fallback import HAS_SPARE
 from handspan.models.route import Route, Target, route_to
 from handspan.models.simpler import simplify
 from handspan.net.eventstream import BrokenFrame, EventStream
@@ -25,6 +26,7 @@ from handspan.types.model import Reply, Request
 RETRIES = 3
 FIRST_WAIT = 0.4  # seconds; it doubles with each retry
 LONGEST_WAIT = 60.0  # a provider that asks for more gets no retry
+LONGEST_WAIT_WITH_SPARE = 5.0
 REPLY_SECONDS = 600.0
 STREAM_SECONDS = 3600.0
 MAX_REPLY_BYTES = 64 * 2**20
@@ -44,10 +46,11 @@ async def exchange(target: Target, request: Request) -> Reply:
         except ModelError as raised:
             error = _for_user(raised, route)
             simpler = simplify(request, raised) if isinstance(raised, Rejected) else None
+        longest_wait = LONGEST_WAIT_WITH_SPARE if request.memo.get(HAS_SPARE) else LONGEST_WAIT
         if simpler is not None:
             _log.info("Asking again in a simpler form: %s", error)
             request = simpler
-        elif error.retryable and retries < RETRIES and (error.wait or 0) <= LONGEST_WAIT:
+        elif error.retryable and retries < RETRIES and (error.wait or 0) <= longest_wait:
             _log.info("Trying again: %s", error)
             backoff = FIRST_WAIT * 2**retries * random.uniform(0.75, 1)
             await asyncio.sleep(backoff if error.wait is None else error.wait)
@@ -73,10 +76,10 @@ async def _attempt(route: Route, request: Request) -> Reply:
         with Deadline(seconds):
             if route.sign:
                 headers = await route.sign(url, headers, body)
-            response = await session().request(
-                "POST",
+            response = await session().post(
                 url,
-                data=body if len(body) < 2**20 else _large(body),
+                # aiohttp warns about many bytes at once, and writes a file in pieces.
+                data=aiohttp.BytesPayload(body) if len(body) < 2**20 else io.BytesIO(body),
                 headers=headers,
                 proxy=route.proxy,
                 allow_redirects=False,  # the key would go along
@@ -100,11 +103,6 @@ async def _attempt(route: Route, request: Request) -> Reply:
         raise _connection_failure(error, route) from None
     except (msgspec.DecodeError, BrokenFrame, UnicodeDecodeError, RecursionError) as error:
         raise ModelError(f"the reply could not be read ({error})", retryable=True) from None
-
-
-def _large(body: bytes) -> io.BytesIO:
-    """aiohttp writes a file in pieces, and warns about so many bytes at once."""
-    return io.BytesIO(body)
 
 
 def _event_reader(content_type: str) -> EventSource | EventStream | None:

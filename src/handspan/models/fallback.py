@@ -5,6 +5,9 @@ from collections.abc import Sequence
 from handspan.types.errors import ContextOverflow, ModelError
 from handspan.types.model import Model, Reply, Request
 
+# In a run's memo: whether another model stands behind the one that is being asked.
+HAS_SPARE = "has a spare"
+
 
 class Fallback(Model):
     """Only the failed request moves on, with the results so far, so no tool runs again."""
@@ -30,6 +33,7 @@ class Fallback(Model):
                 logging.getLogger("handspan").warning("Trying %s: %s", self._models[index].name, errors[-1])
                 if request.sink:
                     request.sink.reset()
+            request.memo[HAS_SPARE] = len(errors) + 1 < len(self._models)
             try:
                 reply = await self._models[index].respond(request)
             except ModelError as error:

@@ -59,6 +59,7 @@ _NO_DETAILS = _Details()
 
 
 class ResponsesDecoder(Decoder):
+    _items = 0  # how many have begun
     _reasoned = False
     _streamed_text = False
 
@@ -96,6 +97,7 @@ class ResponsesDecoder(Decoder):
 
     def _start(self, item: Json) -> OpenCall | Slot:
         kind = item.get("type")
+        self._items += 1
         if kind not in ("function_call", "message"):
             self._reasoned = True
             return self.keep(item)
@@ -124,9 +126,8 @@ class ResponsesDecoder(Decoder):
     def _read_response(self, response: _Response) -> None:
         if response.error or response.status in ("failed", "cancelled"):
             raise reply_failure(response.error or f"the response's status is {response.status}")
-        begun = bool(self.slots)
         for index, item in enumerate(response.output or ()):
-            if opened := self._open.get(index) if begun else self._start(item):
+            if opened := self._open.get(index) if index < self._items else self._start(item):
                 self._finish(opened, item)
         self.ended = response.output is not None and response.status not in ("queued", "in_progress")
         if response.status == "incomplete":

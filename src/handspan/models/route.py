@@ -15,7 +15,7 @@ from handspan.models.codec import Codec
 from handspan.models.failures import SetupError
 from handspan.models.providers import Provider
 from handspan.net.pool import proxy_for
-from handspan.runtime.secrets import register_secret
+from handspan.runtime.secrets import is_secret_name, register_secret
 
 # The provider, the model's name, and the base URL and key if they were given.
 Target = tuple[Provider, str, str | None, str | None]
@@ -107,7 +107,8 @@ def _parse(address: str, source: str, provider: Provider) -> URL:
         url = URL()
     if url.scheme not in ("http", "https") or not url.host:
         raise SetupError(f"{source} must be a URL that starts with http:// or https://.")
-    register_secret(url.password or "")
+    for secret in (url.password or "", *(value for name, value in url.query.items() if is_secret_name(name))):
+        register_secret(secret)
     path = url.raw_path.rstrip("/").removesuffix("/chat/completions")
     if provider.version_path and not re.search(r"/v\d\w*$|/deployments/", path):
         path = path.removesuffix(provider.version_path.rpartition("/")[0]) + provider.version_path
