@@ -14,8 +14,9 @@ from handspan.cli.follow import Display, note, printable_json
 from handspan.cli.options import Target, with_target
 from handspan.cli.terminal import printable
 from handspan.evals import Suite, compare, evaluate_sync
-from handspan.evals.standins import Descriptions
+from handspan.evals.runner import Runner
 from handspan.evals.suite import MAX_REPEATS, read_threshold
+from handspan.sync import wait
 from handspan.types.errors import ConfigError
 
 _COUNT = click.IntRange(1, MAX_REPEATS)
@@ -49,14 +50,14 @@ def command(
     Only tools with effect "read" really run. Nothing is stored.
     """
     suite = Suite(file)
-    for path in descriptions:  # a mistake shows now, and not after the first report's tokens are spent
-        Descriptions(path)
     wanted = None if threshold is None else read_threshold(threshold)
     contenders = [
         (name, _agent(suite, dataclasses.replace(target, agent=name, model=model, store="memory")))
         for name, model in itertools.product(agents or [None], models or [None])
     ]
     versions = list(itertools.product(contenders, [None, *descriptions]))
+    for (_, agent), wording in versions[1:]:  # a mistake shows before the first version's tokens are spent
+        wait(Runner(suite, agent, wording, target.user, target.deps_function(), run_writes).check_names())
     Display()  # a tool's failure is then logged as one line
     total = len(versions) * len(suite.cases) * (repeats or suite.repeats or 1)
     with tqdm(total=total, unit="run", leave=False, disable=None) as bar:

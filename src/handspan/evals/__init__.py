@@ -8,7 +8,6 @@ from typing import Any, TypedDict, Unpack
 from handspan.agent import Agent
 from handspan.evals.report import Comparison, Report, Trial, compare
 from handspan.evals.runner import Runner
-from handspan.evals.standins import Descriptions
 from handspan.evals.suite import Suite, read_count, read_threshold
 from handspan.models import ModelSpec
 from handspan.sync import wait
@@ -55,9 +54,7 @@ async def evaluate(
     agent = agent if model is None else agent.replace(model=model)
     repeats = read_count("repeats", (suite.repeats or 1) if repeats is None else repeats)
     threshold = suite.threshold if threshold is None else read_threshold(threshold)
-    runner = Runner(
-        suite, agent, Descriptions(descriptions) if descriptions else None, user, deps, run_writes
-    )
+    runner = Runner(suite, agent, descriptions, user, deps, run_writes)
     await runner.check_names()
     trials = await runner.run(repeats, read_count("concurrency", concurrency), progress)
     wording = f" with {Path(descriptions).name}" if descriptions else ""

@@ -151,7 +151,8 @@ class Comparison:
         verdict = "chance could explain that" if self.p_value > 0.05 else "unlikely to be chance"
         lines = [
             f"{self.second} against {self.first}: {self.difference * 100:+.1f} points",
-            f"  cases: {len(self.better)} better, {len(self.worse)} worse; {verdict} (p = {self.p_value:.2g})",
+            f"  cases: {len(self.better)} better, {len(self.worse)} worse; "
+            f"{verdict} (p = {self.p_value:.2g})",
         ]
         lines += [f"    + {title}" for title in self.better[:SHOWN_FAILURES]]
         lines += [f"    - {title}" for title in self.worse[:SHOWN_FAILURES]]

@@ -39,12 +39,13 @@ class Runner:
         self,
         suite: Suite,
         agent: Agent[Any],
-        descriptions: Descriptions | None,
+        wording: str | os.PathLike[str] | None,
         user: str | None,
         deps: Any,
         run_writes: bool,
     ) -> None:
         self._suite, self._user, self._deps, self._run_writes = suite, user, deps, run_writes
+        descriptions = Descriptions(wording) if wording else None
         self._setup = descriptions.applied(agent._setup) if descriptions else agent._setup
         self._mentions = suite.mentions + (descriptions.mentions if descriptions else [])
         self._ignored = frozenset([PAGING_TOOL])

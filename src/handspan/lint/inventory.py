@@ -21,7 +21,7 @@ class Inventory:
 
     @property
     def tools(self) -> list[Tool]:
-        return list(dict.fromkeys(self.listed + self.hidden))
+        return list({id(tool): tool for tool in self.listed + self.hidden}.values())
 
     def walk(self, path: str = "") -> Iterator[tuple[str, "Inventory"]]:
         """This one and those inside it, each with a prefix for its tools' names, such as `billing/`."""

@@ -1,9 +1,9 @@
 """`searchable`, and the tool that it gives the model."""
 
+import importlib.util
 import os
 import threading
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Unpack
 
 from handspan.runtime import threads
@@ -40,6 +40,9 @@ def searchable(
     """
     if type(limit) is not int or not 0 < limit < MAX_ON_OFFER:
         raise ConfigError(f"limit must be a whole number from 1 to {MAX_ON_OFFER - 1}, not {limit!r}.")
+    for module in ("bm25s", "Stemmer"):
+        if not importlib.util.find_spec(module):  # they are slow to import, which waits for the first search
+            require(module, "search")
     items = as_tools(tools if isinstance(tools, Iterable) and not isinstance(tools, Source) else [tools])
     Toolset.of(items)  # a name used twice fails now
     return Searchable(items, limit, embeddings, vectors, options)
@@ -58,20 +61,17 @@ class Searchable(Source):
         self.limit = limit
         self._settings = limit, embeddings, vectors, options
         self._tool = SearchTool(self).configure(**options)
-        self._toolset = lru_cache(KEPT_INDEXES)(Toolset)
-        self._indexes = lru_cache(KEPT_INDEXES)(lambda tools: _new_index(tools, embeddings, vectors))
-        self._indexing = threading.Lock()
+        self._catalogues: dict[tuple[int, ...], _Catalogue] = {}
+        self._lock = threading.Lock()
 
     async def tools(self, ctx: Context[Any]) -> Sequence[Tool]:
         """The search tool, then what it found, in that order: a list that only grows suits a prompt cache."""
-        offered: list[Tool] = [self._tool]
-        if ctx.run and (unlocked := ctx.run.state.transcript.unlocked):
-            known = self._toolset(await self.everything(ctx)).by_name
-            # Checked again, since the names may come from a `history=` that the user could change.
-            offered += [
-                known[name] for name in unlocked if name in known and await may_find(known[name], ctx)
-            ]
-        return offered
+        known = self.catalogue(await self.everything(ctx)).by_name
+        found = (
+            [known[name] for name in ctx.run.state.transcript.unlocked if name in known] if ctx.run else []
+        )
+        # Checked again, since the names may come from a `history=` that the user could change.
+        return [self._tool, *[tool for tool in found if await may_find(tool, ctx)]]
 
     async def everything(self, ctx: Context[Any]) -> tuple[Tool, ...]:
         """Every tool behind the search, whoever may use it."""
@@ -90,28 +90,43 @@ class Searchable(Source):
         tools = tuple(item for item in self.items if isinstance(item, Tool))
         if len(tools) < len(self.items):
             tools = wait(self.everything(Context()))
-        return self.ranked(tools, query)[: self.limit if limit is None else limit]
+        return self.catalogue(tools).ranked(query)[: self.limit if limit is None else limit]
 
-    def ranked(self, tools: tuple[Tool, ...], query: str) -> list[Tool]:
-        self._toolset(tools)
-        with self._indexing:
-            index = self._indexes(tools)
-        return [tools[position] for position in index.rank(query[:MAX_QUERY_CHARS])]
+    def catalogue(self, tools: tuple[Tool, ...]) -> "_Catalogue":
+        key = tuple(map(id, tools))
+        with self._lock:
+            catalogue = self._catalogues.pop(key, None) or _Catalogue(tools, *self._settings[1:3])
+            self._catalogues[key] = catalogue
+            if len(self._catalogues) > KEPT_INDEXES:
+                del self._catalogues[next(iter(self._catalogues))]
+        return catalogue
 
     def over(self, items: Sequence[Tool | Source]) -> "Searchable":
         """The same search over other tools."""
         return Searchable(items, *self._settings)
 
 
-def _new_index(
-    tools: tuple[Tool, ...], embeddings: bool | None, vectors: str | os.PathLike[str] | None
-) -> "Index":
-    for module in ("bm25s", "Stemmer"):
-        require(module, "search")
-    from handspan.sources.search.embedder import get_embedder
-    from handspan.sources.search.index import Index
+class _Catalogue:
+    """One set of tools, indexed at its first search."""
 
-    return Index([tool.spec for tool in tools], get_embedder(embeddings), vectors)
+    def __init__(
+        self, tools: tuple[Tool, ...], embeddings: bool | None, vectors: str | os.PathLike[str] | None
+    ) -> None:
+        self.by_name = Toolset(tools).by_name
+        self._tools, self._embeddings, self._vectors = tools, embeddings, vectors
+        self._index: Index | None = None
+        self._indexing = threading.Lock()
+
+    def ranked(self, query: str) -> list[Tool]:
+        if not self._tools:
+            return []
+        with self._indexing:
+            if self._index is None:
+                from handspan.sources.search import embedder, index
+
+                specs = [tool.spec for tool in self._tools]
+                self._index = index.Index(specs, embedder.get_embedder(self._embeddings), self._vectors)
+        return [self._tools[position] for position in self._index.rank(query[:MAX_QUERY_CHARS])]
 
 
 class SearchTool(Tool):
@@ -134,17 +149,10 @@ class SearchTool(Tool):
     def __init__(self, source: Searchable) -> None:
         self._source = source
 
-    def validate(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        return {"query": super().validate(arguments)["query"]}
-
     async def invoke(self, ctx: Context[Any]) -> ToolOutput | str:
         source = self._source
-        try:
-            ranked = await threads.in_thread(
-                source.ranked, await source.everything(ctx), ctx.arguments["query"]
-            )
-        except ConfigError as error:
-            raise ToolError(f"Tool search is not set up: {error}") from error
+        catalogue = source.catalogue(await source.everything(ctx))
+        ranked = await threads.in_thread(catalogue.ranked, ctx.arguments["query"])
         found: list[str] = []
         for tool in ranked:
             if len(found) == source.limit:
@@ -155,6 +163,10 @@ class SearchTool(Tool):
             return "No tool matches. Try other words, or tell the user that there is no tool for it."
         on_offer = ctx.run.toolset.by_name
         new = [name for name in found if name not in on_offer]
-        if len(on_offer) + len(new) > MAX_ON_OFFER and new:
+        unlocked: set[str] = ctx.run.memo.setdefault(
+            SearchTool, set()
+        )  # by the other searches of this turn too
+        if new and len(unlocked.union(on_offer, new)) > MAX_ON_OFFER:
             raise ToolError("This conversation holds as many tools as it can. Use those, or start a new one.")
+        unlocked.update(new)
         return ToolOutput(f"You can now call: {', '.join(found)}.", Marks(unlocked=tuple(new)))
