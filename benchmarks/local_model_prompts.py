@@ -109,6 +109,8 @@ def none(toolset: str, prompt: str, answer: str = "", before: str = "") -> Case:
 
 TUNING = [
     one("calculator", "What is 15% of 8437?", "calculator 1265.55", "1265.55"),
+    one("calculator", "What's 1234 times 5678?", "calculator 7006652", "7006652"),
+    one("calculator", "Calculate 22% of 1950.", "calculator 429", "429"),
     one("calculator", "I have 14 boxes of 36 eggs. How many eggs is that?", "calculator 504", "504"),
     none("calculator", "What is the capital of France?", "Paris"),
     none("calculator", "Tell me a short joke."),
@@ -151,8 +153,8 @@ TUNING = [
 ]
 
 HELD_OUT = [
-    one("calculator", "What's 1234 times 5678?", "calculator 7006652", "7006652"),
-    one("calculator", "Calculate 22% of 1950.", "calculator 429", "429"),
+    one("calculator", "Multiply 763 by 418.", "calculator 318934", "318934"),
+    one("calculator", "Work out 18 percent of 2650.", "calculator 477", "477"),
     one("calculator", "What is the square root of 7569?", "calculator 87", "87"),
     one("calculator", "Split a bill of 187.50 between 6 people.", "calculator 31.25", "31.25"),
     one("calculator", "2 to the power of 20", "calculator 1048576", "1048576"),

@@ -95,6 +95,24 @@ async def test_typed_output(model):
     assert isinstance((await Agent(model, output=Seat).run("Pick a seat.")).output, Seat)
 
 
+async def test_mending_a_typed_answer_repeats_no_call(model):
+    rung, checked = [], []
+
+    def ring_bell():
+        """Ring the bell."""
+        rung.append(True)
+
+    class Picky(Seat):
+        def model_post_init(self, context):
+            checked.append(True)
+            if len(checked) == 1:
+                raise ValueError("ring the bell")
+
+    agent = Agent(model, tools=[ring_bell], output=Picky, settings={"tool_choice": "required"})
+    assert isinstance((await agent.run("Ring the bell.")).output, Picky)
+    assert len(rung) == 1 < len(checked)
+
+
 async def test_settings(model):
     question = "Count from 1 to 20."
     cut = await model.respond(ask(question, [calculator().spec], tool_choice="none", max_tokens=6))

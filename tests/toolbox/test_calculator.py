@@ -99,6 +99,8 @@ REFUSALS = {
     "15% 200": "unclear",
     "6/2(1+2)": "unclear",
     "$5 + €5": "currencies",
+    "lcm(" + ",".join(f"10^990+{n}" for n in range(700)) + ")": "too large",
+    "0x10": "hexadecimal",
     "1 000": "Unexpected",
     "1.2.3": "Unexpected",
     "5!!": "Unexpected",

@@ -126,6 +126,9 @@ class Arithmetic:
             raise ToolError("asin and acos need a number from -1 to 1.")
         return 2 * self.atan(x / (1 + self.power(1 - x * x, Fraction(1, 2))))
 
+    def lcm(self, a: Fraction, b: Fraction) -> Fraction:
+        return self.keep(Fraction(math.lcm(whole(a), whole(b))))
+
     def factorial(self, x: Fraction) -> Fraction:
         return self.count(math.perm, x, x)
 

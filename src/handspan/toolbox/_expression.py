@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Callable
 from fractions import Fraction
+from functools import reduce
 from typing import NamedTuple
 
 from handspan.toolbox._arithmetic import Arithmetic, whole
@@ -41,13 +42,13 @@ _FUNCTIONS: dict[str, Callable[..., Fraction | int]] = {
     "mod": Arithmetic.modulo,
     "min": lambda a, x, *rest: min((x, *rest)),
     "max": lambda a, x, *rest: max((x, *rest)),
-    "sum": lambda a, x, *rest: a.add(x, sum(rest)),
-    "mean": lambda a, x, *rest: a.add(x, sum(rest)) / (1 + len(rest)),
+    "sum": lambda a, x, *rest: reduce(a.add, rest, x),
+    "mean": lambda a, x, *rest: reduce(a.add, rest, x) / (1 + len(rest)),
     "factorial": Arithmetic.factorial,
     "comb": lambda a, n, k: a.count(math.comb, n, k),
     "perm": lambda a, n, k: a.count(math.perm, n, k),
     "gcd": lambda a, x, *rest: math.gcd(whole(x), *map(whole, rest)),
-    "lcm": lambda a, x, *rest: math.lcm(whole(x), *map(whole, rest)),
+    "lcm": lambda a, x, *rest: reduce(a.lcm, rest, x),
 }
 _CONSTANTS: dict[str, Callable[[Arithmetic], Fraction]] = {
     "pi": Arithmetic.pi,
@@ -86,6 +87,8 @@ def calculate(expression: str) -> str:
     text = re.sub("[⁻⁰¹²³⁴⁵⁶⁷⁸⁹]+", lambda run: f"^({run[0].translate(_SUPERSCRIPTS)})", text)
     if len(set(re.findall("[$€£¥₹]", text))) > 1:
         raise ToolError("The amounts are in different currencies. Convert them to one first.")
+    if re.search(r"(?<![0-9.,])0x[0-9a-f]", text):
+        raise ToolError("Write hexadecimal numbers in decimal, and products with *.")
     if re.search("[0-9]{1001}", text.replace(",", "").replace("_", "")):
         raise ToolError("A number is over 1,000 digits long.")
     return _Parser(re.sub("[$€£¥₹]", " ", text).strip().rstrip("=? ")).result()
@@ -190,7 +193,7 @@ class _Parser:
         term = self.atom()
         if self.take("!"):
             return _Term(self.math.factorial(term.value))
-        if self.take("°", "degrees"):
+        if not self.text.startswith("degrees(", self.start) and self.take("°", "degrees"):
             return _Term(self.math.keep(term.value * self.math.pi() / 180))
         if self.token == "%" and not self.at_modulo():
             self.take("%")

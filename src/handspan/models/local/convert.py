@@ -48,9 +48,10 @@ class Converter:
 
     def __init__(self, repo: str, files: Mapping[str, Path]) -> None:
         self.repo = repo
-        self.config, self.tokenizer, self.chat = (
-            json.loads(files[name].read_bytes()) if name in files else {} for name in self.FILES[:3]
-        )
+        documents: list[Any] = [
+            json.loads(files[n].read_bytes()) if n in files else {} for n in self.FILES[:3]
+        ]
+        self.config, self.tokenizer, self.chat = documents
         if template := files.get("chat_template.jinja"):
             self.chat["chat_template"] = template.read_text("utf-8")
         split = self.tokenizer.get("pre_tokenizer") or {}

@@ -24,7 +24,7 @@ MAX_THREADS = 8  # beyond this, memory is the limit and more threads only wait
 Chunk = dict[str, Any]
 
 _engines: dict[Path, "Engine"] = {}
-_loading = threading.Lock()
+_loading = threading.RLock()
 _exiting = threading.Event()
 
 
@@ -58,8 +58,11 @@ class Engine:
 
         def work() -> None:
             with self._busy:
-                if not (abandoned.is_set() or _exiting.is_set()):
-                    self._server.handle_chat_completions(msgspec.json.encode(body), hand_over)
+                try:
+                    if not (abandoned.is_set() or _exiting.is_set()):
+                        self._server.handle_chat_completions(msgspec.json.encode(body), hand_over)
+                except (RuntimeError, ValueError) as error:  # such as a chat template's complaint
+                    raise _failure({"message": error}) from error
 
         job = in_thread(work)
         job.add_done_callback(lambda _: chunks.put_nowait(None))
@@ -71,8 +74,6 @@ class Engine:
             await job
             if _exiting.is_set():
                 raise ModelError("The local model was stopped, because the process is exiting.")
-        except (RuntimeError, ValueError) as error:  # thrown by the engine, such as by a chat template
-            raise _failure({"message": error}) from error
         finally:
             abandoned.set()
             job.cancel()
@@ -110,8 +111,14 @@ def _close_all() -> None:
 def import_llama() -> Any:
     # OpenMP reads this as it loads. By default its threads spin for so long that any other busy
     # process makes the model many times slower.
-    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
-    return require("xllamacpp", "local")
+    with _loading:
+        if "GOMP_SPINCOUNT" in os.environ:
+            return require("xllamacpp", "local")
+        os.environ["GOMP_SPINCOUNT"] = "3000"
+        try:
+            return require("xllamacpp", "local")
+        finally:
+            del os.environ["GOMP_SPINCOUNT"]
 
 
 def _start(path: Path, window: int) -> Any:

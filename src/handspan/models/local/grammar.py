@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from handspan.types.errors import ModelError
 from handspan.types.model import ToolSpec
 
 MAX_CALLS = 8  # in one turn
@@ -32,6 +33,19 @@ def name(tool_name: str) -> str:
     return f" {json.dumps(tool_name, ensure_ascii=False)},"
 
 
+def read_calls(text: str) -> list[tuple[str, Any]]:
+    """The names and arguments in a reply to `for_calls`, which a stop word may have ended between calls."""
+    try:
+        calls, _ = json.JSONDecoder().raw_decode(f"{FIRST_CALL}{text.rstrip().removesuffix(NEXT_CALL)}]")
+        return [(str(call["name"]), call["arguments"]) for call in calls]
+    except (ValueError, LookupError, TypeError, RecursionError) as error:
+        # llama.cpp silently does without a grammar that it cannot build.
+        raise ModelError(
+            "The local model wrote a broken call, so a tool's schema is beyond its grammar. Look for a $ref "
+            "that leads nowhere, an unusual pattern, or a schema that nothing can satisfy."
+        ) from error
+
+
 def for_output(output: ToolSpec) -> str:
     return f"%llguidance {{}}\nstart: {_rule(output)}"
 
@@ -50,7 +64,7 @@ def _adapt(node: Any, combined: bool = False) -> Any:
     if not isinstance(node, dict):
         return node
     combines = bool(node.keys() & {"allOf", "anyOf", "oneOf", "$ref"})
-    adapted = {}
+    adapted: dict[str, Any] = {}
     for key, value in node.items():
         if key in ("properties", "$defs", "definitions") and isinstance(value, dict):
             # A definition may be one of the parts of an allOf.

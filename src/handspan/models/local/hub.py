@@ -96,7 +96,7 @@ class _Repository:
                         resume_size=file.tell(),
                         expected_size=metadata.size,
                         headers=build_hf_headers(),
-                        _tqdm_bar=bar,  # type: ignore[arg-type]
+                        _tqdm_bar=bar,
                     )
                 _verify(path, metadata.etag or "")
         return paths

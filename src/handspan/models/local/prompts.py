@@ -107,7 +107,7 @@ def as_calls(calls: Iterable[Call]) -> str:
 
 def _chat(turns: Iterable[tuple[str, str]]) -> Chat:
     """Join neighbours of one role, since many templates insist that roles alternate."""
-    groups = itertools.groupby((turn for turn in turns if turn[1]), key=lambda turn: turn[0])
+    groups = itertools.groupby((turn for turn in turns if turn != ("system", "")), key=lambda turn: turn[0])
     return [{"role": role, "content": "\n\n".join(text for _, text in group)} for role, group in groups]
 
 

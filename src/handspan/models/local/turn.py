@@ -14,6 +14,8 @@ from handspan.types.model import Reply, Request, Sink, ToolSpec, Usage
 
 MAX_TOKENS = 2048  # of a completion, unless the settings say otherwise: a small model may never stop
 
+_ANSWERED = "local model answered"
+
 
 @dataclass
 class _Completion:
@@ -61,14 +63,18 @@ class Turn:
 
     async def _by_prompts(self) -> AssistantMessage:
         tools, required = self._allowed_tools()
-        calls = await self._choose(tools, required) if tools else ()
+        # Asked to mend a typed answer, a small model would make its calls a second time.
+        mending = self.request.output and self.request.memo.get(_ANSWERED)
+        calls = await self._choose(tools, required) if tools and not mending else ()
         if calls or any(completion.cut_off for completion in self.completions):
             return AssistantMessage("", calls)
+        if self.request.output:
+            self.request.memo[_ANSWERED] = True
         return await self._answer(prompts.answering(self.request))
 
     async def _choose(self, tools: Sequence[ToolSpec], required: bool) -> tuple[Call, ...]:
         """A small model that has all it needs starts its calls over again. That means: go on and answer."""
-        made, all_ok = ([], True) if required else _made_since_prompt(self.request.messages)
+        made, results = ([], []) if required else _since_prompt(self.request.messages)
         reply = prompts.reply_name(self.request.tools)
         # Reading is faster than writing, so the part of the reply that never varies is given.
         given = f"<tool_call>{grammar.FIRST_CALL}"
@@ -77,23 +83,18 @@ class Turn:
             [*prompts.choosing(self.request), {"role": "assistant", "content": given}],
             None,
             grammar=grammar.for_calls(tools, None if required else reply),
-            stop=again if all_ok else [],
+            stop=again if all(result.status == "ok" for result in results) else [],
         )
-        text = chosen.text.strip()
-        if chosen.cut_off or text in ("", grammar.name(reply).strip()):
+        if chosen.cut_off or not chosen.text.strip() or chosen.text.strip() == grammar.name(reply).strip():
             return ()
-        try:
-            asked = json.loads(
-                grammar.FIRST_CALL + text.removesuffix(grammar.NEXT_CALL).removesuffix("]") + "]"
-            )
-            calls = [Call.parse(self._call_id(i), c["name"], c["arguments"]) for i, c in enumerate(asked)]
-        except (ValueError, LookupError, TypeError) as error:  # llama.cpp drops a bad grammar silently
-            raise ConfigError(
-                "The local model's grammar cannot be built from these tools' schemas. Look for a $ref "
-                "that leads nowhere, an unusual pattern, or a schema that nothing can satisfy."
-            ) from error
+        calls = [
+            Call.parse(self._call_id(index), name, arguments)
+            for index, (name, arguments) in enumerate(grammar.read_calls(chosen.text))
+            if name != reply
+        ]
         repeats = set(map(_identity, made))
-        return tuple({key: call for call in calls if (key := _identity(call)) not in repeats}.values())
+        unique = {_identity(call): call for call in calls if not _echoes(call, results)}
+        return tuple(call for identity, call in unique.items() if identity not in repeats)
 
     async def _by_template(self) -> AssistantMessage:
         """llama.cpp writes the tools in the model's own form, and derives the grammar from it."""
@@ -156,11 +157,17 @@ class Turn:
         return f"c{len(self.request.messages):05}{index:03}"  # some templates insist on 9 letters and digits
 
 
-def _made_since_prompt(messages: Sequence[ModelMessage]) -> tuple[list[Call], bool]:
-    """The calls made since the user last spoke, and whether all went well."""
+def _since_prompt(messages: Sequence[ModelMessage]) -> tuple[list[Call], list[ToolMessage]]:
+    """The calls and results since the user last spoke."""
     recent = list(itertools.takewhile(lambda m: not isinstance(m, UserMessage), reversed(messages)))
     calls = [call for message in recent if isinstance(message, AssistantMessage) for call in message.calls]
-    return calls, all(message.status == "ok" for message in recent if isinstance(message, ToolMessage))
+    return calls, [message for message in recent if isinstance(message, ToolMessage)]
+
+
+def _echoes(call: Call, results: Sequence[ToolMessage]) -> bool:
+    """Whether the call only hands a tool its own result, which is a small model's try at answering."""
+    values = [str(value) for value in call.arguments.values()]
+    return any(result.name == call.name and values == [result.content] for result in results)
 
 
 def _identity(call: Call) -> str:

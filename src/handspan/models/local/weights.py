@@ -19,7 +19,7 @@ _REPO = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?::([\w.-]+))?", re.ASCII)
 def ensure_gguf(source: str = DEFAULT_REPO) -> Path:
     """Return the file of a path, or of `owner/name[:QUANT]` on Hugging Face. Only a first use goes online."""
     path, repo = Path(os.path.expanduser(source)), _REPO.fullmatch(source)
-    if not repo or repo[1].lower().endswith(".gguf") or os.path.isfile(path):
+    if not repo or repo[1].lower().endswith(".gguf") or os.path.exists(path):
         if not os.path.isfile(path):
             raise ConfigError(
                 f"There is no model file {source!r}. Give the path of a GGUF file, "
