@@ -54,20 +54,20 @@ class Ledger(Middleware):
             self.note("leave", ctx.run_id)
 
 
-def make_agent(store, ledger):
+def make_agent(store, ledger, pace=0.005):
     async def pay(ctx: Context, step: int) -> str:
         """Move money."""
-        await asyncio.sleep(random.random() * 0.005)
+        await asyncio.sleep(random.random() * pace)
         receipt = os.urandom(4).hex()
         ledger.note("paid", ctx.run_id, step, receipt)
-        await asyncio.sleep(random.random() * 0.005)
+        await asyncio.sleep(random.random() * pace)
         return receipt
 
     async def turn(request):
         run = request.messages[0].content
         results = [each for each in request.messages if isinstance(each, ToolMessage)]
         ledger.note("asked", run, [each.content for each in results])
-        await asyncio.sleep(random.random() * 0.005)
+        await asyncio.sleep(random.random() * pace)
         calls = next((calls for calls in TURNS if calls[0][1] > len(results)), [])
         return [call(name, step=step) for name, step in calls] or "done"
 
@@ -117,7 +117,9 @@ async def work(agent, address):
 def kill_runs(store, folder, wanted, seed=0, address=None):
     """Kill workers until `wanted` runs have been cut off, let the last worker finish, and count."""
     ledger, chance = Ledger(folder), random.Random(seed)
-    agent = make_agent(store, ledger)
+    agent = make_agent(
+        store, ledger, pace=0.1 if address else 0.005
+    )  # or Temporal's own steps take all the time
     runs, cut_off, clients, kills = [], Counter(), [], 0
     while len(cut_off) < wanted:
         new = [f"run-{len(runs) + number}" for number in range(AT_ONCE)]

@@ -91,9 +91,8 @@ async def milliseconds(query):
 
 
 async def measure(kind, store, sizes):
-    print(
-        f"{kind}: {await cpu_per_run(store):.2f} ms CPU a run ({await cpu_per_run(MemoryStore()):.2f} in memory)"
-    )
+    stored, in_memory = await cpu_per_run(store), await cpu_per_run(MemoryStore())
+    print(f"{kind}: {stored:.2f} ms CPU a run, against {in_memory:.2f} in memory")
     columns = []
     for start, stop in zip([0, *sizes], sizes, strict=False):
         await fill(store, start, stop)

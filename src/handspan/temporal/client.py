@@ -5,6 +5,7 @@ import contextlib
 import hashlib
 import time
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
+from datetime import timedelta
 from typing import Any
 
 import msgspec
@@ -19,6 +20,7 @@ from handspan.core.state import fold
 from handspan.events import ApprovalNeeded, Event, RunFinished, TextDelta, ToolFinished
 from handspan.runtime.secrets import redact, register_secret
 from handspan.stores.sql import SqlStore
+from handspan.temporal import workflow
 from handspan.temporal.workflow import Outcome, Request, RunWorkflow
 from handspan.tools.values import to_text
 from handspan.types import errors
@@ -127,7 +129,11 @@ class Client:
         try:
             with _reaching_temporal():
                 handle = await self.temporal.start_workflow(
-                    RunWorkflow.run, ticket, id=self._workflow_id(request.key), task_queue=self.task_queue
+                    RunWorkflow.run,
+                    ticket,
+                    id=self._workflow_id(request.key),
+                    task_queue=self.task_queue,
+                    task_timeout=timedelta(seconds=workflow.HEARTBEAT_SECONDS),
                 )
         except (WorkflowAlreadyStartedError, RunError) as error:
             await self.store.discard(ticket)

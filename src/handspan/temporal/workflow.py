@@ -60,6 +60,9 @@ class RunWorkflow:
 
 async def _discard(ticket: str) -> None:
     """A step of its own, since the request is needed until Temporal knows that no retry will come."""
-    await workflow.execute_local_activity(
-        "handspan.discard", ticket, start_to_close_timeout=timedelta(seconds=60), retry_policy=_RETRY
+    await workflow.execute_activity(
+        "handspan.discard",
+        ticket,
+        start_to_close_timeout=timedelta(seconds=HEARTBEAT_SECONDS),
+        retry_policy=_RETRY,
     )
