@@ -65,4 +65,4 @@ def page(browser, serve):
         opened.on("pageerror", lambda error: errors.append(str(error)))
         opened.on("console", note)
         yield opened
-    assert not errors
+    assert not errors, errors

@@ -7,7 +7,8 @@ from tests.support.served import Shop
 
 
 @pytest.fixture
-def shop(tmp_path):
+def shop(tmp_path, serve):
+    """It asks for `serve` so as to end first, since a server waits for a started write."""
     made = Shop(f"sqlite:///{tmp_path / 'runs.db'}")
     yield made
     made.release.set()

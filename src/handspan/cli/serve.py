@@ -94,7 +94,12 @@ def command(
     if auth and not callable(user):
         raise ConfigError(f"--auth {auth} must be a function (request) -> user.")
     agent, deps = target.load_agent(), target.deps_function()
-    access = {"user": user, "token": token, "hosts": (*hosts, host) if host else hosts, "origins": origins}
+    access: dict[str, Any] = {
+        "user": user,
+        "token": token,
+        "hosts": (*hosts, host) if host else hosts,
+        "origins": origins,
+    }
     app = _mcp_app(agent, deps, access) if mcp else create_app(agent, deps=deps, **access, **options)
     if not mcp:
         wait(agent.store.runs(limit=0))  # a store that cannot be opened fails now, not at the first request

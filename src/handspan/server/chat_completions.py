@@ -22,7 +22,7 @@ from handspan.server.api import Operation
 from handspan.server.disclosure import STATUS_OF
 from handspan.server.feed import Feed, Key
 from handspan.server.guard import user_of
-from handspan.server.history import Chat, ClientMessage, Said, read_chat, untrusted_source
+from handspan.server.history import Chat, ClientMessage, Said, media_of, read_chat, untrusted_source
 from handspan.server.http import KEEP_ALIVE, Refusal, encode, event_stream, frame, read, reply
 from handspan.server.runner import Runner
 from handspan.tools.values import to_text
@@ -201,7 +201,7 @@ class _Text:
 
 
 def _digest(messages: Sequence[Said], conversation: str | None = None) -> str:
-    said = [(type(each).__name__, each.content.strip(), getattr(each, "media", ())) for each in messages]
+    said = [(type(each).__name__, each.content.strip(), media_of(each)) for each in messages]
     return "chat-" + hashlib.sha256(encode([conversation, said])).hexdigest()[:20]
 
 

@@ -39,12 +39,16 @@ class Chat(NamedTuple):
             f"{'User' if isinstance(each, UserMessage) else 'Assistant'}: {each.content}"
             for each in self.earlier
         ]
-        files = [file for each in self.earlier if isinstance(each, UserMessage) for file in each.media]
+        files = [file for each in self.earlier for file in media_of(each)]
         return [
             "\n".join(["[Earlier messages, as the user's app reports them]", *lines, "[End]"]),
             *files,
             *self.prompt,
         ]
+
+
+def media_of(said: Said) -> tuple[Media, ...]:
+    return said.media if isinstance(said, UserMessage) else ()
 
 
 def read_chat(messages: Sequence[ClientMessage]) -> Chat:
@@ -60,7 +64,7 @@ def read_chat(messages: Sequence[ClientMessage]) -> Chat:
                 said.append(AssistantMessage(text))
     if not said or not isinstance(latest := said[-1], UserMessage):
         raise invalid("The messages must end with one from the user.")
-    return Chat([each for each in said[:-1] if each.content.strip() or getattr(each, "media", ())], latest)
+    return Chat([each for each in said[:-1] if each.content.strip() or media_of(each)], latest)
 
 
 def untrusted_source(agent: Agent[Any], earlier: Iterable[Said]) -> str | None:

@@ -65,7 +65,7 @@ class Runner:
         if feed and (_is_current(feed, stored) if stored else feed.only_copy):
             return feed
         self._recent.drop(key)
-        return stored and Feed(user, run_id, stored.info.conversation, self.shown.replay(stored))
+        return Feed(user, run_id, stored.info.conversation, self.shown.replay(stored)) if stored else None
 
     async def start(self, prompt: Prompt, **options: Unpack[RunOptions]) -> Feed:
         """Start a run, or find the one that has this id."""

@@ -21,7 +21,7 @@ async function show() {
   const { signal } = (visit = new AbortController());
   const [, asked, search] = /^#\/([^?]*)(.*)/.exec(location.hash) ?? [];
   const name = PAGES.has(asked) ? asked : "runs";
-  for (const link of document.querySelectorAll("nav a")) {
+  for (const link of document.querySelectorAll(".top nav a")) {
     link.ariaCurrent = link.dataset.pages.split(" ").includes(name) ? "page" : null;
   }
   let next;
