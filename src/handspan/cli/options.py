@@ -5,7 +5,6 @@ import os
 import shlex
 from collections.abc import Callable
 from dataclasses import dataclass, fields
-from pathlib import Path
 from typing import Any
 
 import click
@@ -13,6 +12,7 @@ import platformdirs
 
 from handspan import toolbox
 from handspan.agent import Agent
+from handspan.files import find_agent
 from handspan.runtime import threads
 from handspan.runtime.importing import import_object
 from handspan.runtime.secrets import redact
@@ -53,7 +53,7 @@ class Target:
 
     def load_agent(self) -> Agent[Any]:
         """The agent with every option applied. It opens no store and needs no key."""
-        agent = _load(self.agent) if self.agent else Agent(self.model or _default_model())
+        agent = find_agent(self.agent) if self.agent else Agent(self.model or _default_model())
         changes: dict[str, Any] = {"tools": [*agent.tools, *map(_load_tool, dict.fromkeys(self.tool))]}
         if self.agent and self.model:
             changes["model"] = self.model
@@ -115,23 +115,6 @@ def _default_store() -> str:
     return (
         os.environ.get("HANDSPAN_STORE") or f"sqlite:///{platformdirs.user_data_path('handspan') / 'runs.db'}"
     )
-
-
-def _load(reference: str) -> Agent[Any]:
-    if reference.lower().endswith(".py"):
-        reference += ":agent"
-    if (
-        reference.lower().endswith((".yaml", ".yml", ".json"))
-        or ":" not in reference
-        or Path(reference).is_file()
-    ):
-        from handspan.files import load
-
-        return load(reference)
-    agent = import_object(reference)
-    if not isinstance(agent, Agent):
-        raise ConfigError(f"{reference} is a {type(agent).__name__}, not an Agent.")
-    return agent
 
 
 def _load_tool(reference: str) -> Any:

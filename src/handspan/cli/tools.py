@@ -64,7 +64,7 @@ def call(target: Target, name: str, arguments: str, yes: bool, as_json: bool) ->
     elif done.status == "ok":
         click.echo(printable(to_text(done.result)))
     else:
-        hint = " To approve it, add --yes." if "nobody can approve" in to_text(done.result) else ""
+        hint = " To approve it, add --yes." if done.status == "denied" and "approve" in done.result else ""
         note(printable(f"{done.status}: {to_text(done.result)}{hint}"), "red")
     sys.exit(0 if done.status == "ok" else FAILED)
 

@@ -1,0 +1,96 @@
+"""A quick stand-in for a Chat Completions service, in a process of its own. The prompt is its script:
+
+calls N     N calls of `search`, one a turn, then an answer that counts the messages and tools that were sent
+rows N      one call of `save` with N nested rows
+words N     N words, a delta each when streamed
+json N      a JSON answer with N rows
+
+A third word is a fault for some of the requests: `error` (500), `refuse` (400) or `cut` (half a stream).
+"""
+
+import contextlib
+import multiprocessing
+import random
+import socket
+
+import msgspec
+from aiohttp import web
+
+encode = msgspec.json.encode
+USAGE = {"prompt_tokens": 100, "completion_tokens": 10, "total_tokens": 110}
+ENVELOPE = {"id": "chatcmpl-1", "created": 1, "model": "scripted"}
+chance = random.Random(0)
+
+
+def rows(count):
+    return {"rows": [{"id": n, "name": f"row {n}", "tags": ["a", "b"]} for n in range(count)]}
+
+
+def plan(body):
+    """Return the reply's words, its call if it has one, and its fault."""
+    messages = body["messages"]
+    turns = [each for each in messages if each["role"] not in ("system", "developer")]
+    asked = max(n for n, each in enumerate(turns) if each["role"] == "user")
+    prompt = turns[asked]["content"]
+    kind, count, *fault = (prompt if isinstance(prompt, str) else prompt[0]["text"]).split()
+    count, done = int(count), sum(each["role"] == "tool" for each in turns[asked:])
+    words, function = [f"{len(turns)} messages, {len(body.get('tools') or ())} tools"], None
+    if kind == "calls" and done < count:
+        function = ("search", {"query": f"topic {done}", "limit": 3})
+    elif kind == "rows" and not done:
+        function = ("save", rows(count))
+    elif kind == "words":
+        words = [f"word{n} " for n in range(count)]
+    elif kind == "json":
+        words = [encode(rows(count)).decode()]
+    if function is None:
+        return words, None, fault
+    call = {"name": function[0], "arguments": encode(function[1]).decode()}
+    return [], {"index": 0, "id": f"call_{len(turns)}", "type": "function", "function": call}, fault
+
+
+def event(**fields):
+    return b"data: %b\n\n" % encode(ENVELOPE | {"object": "chat.completion.chunk"} | fields)
+
+
+async def complete(request):
+    body = msgspec.json.decode(await request.read())
+    words, call, fault = plan(body)
+    fault = fault[0] if fault and chance.random() < 0.5 else None
+    if fault in ("error", "refuse"):
+        status = 500 if fault == "error" else 400
+        return web.json_response(
+            {"error": {"message": fault}}, status=status, headers={"retry-after-ms": "1"}
+        )
+    finish = "tool_calls" if call else "stop"
+    if body.get("stream"):
+        deltas = [{"tool_calls": [call]}] if call else [{"content": word} for word in words]
+        events = [event(choices=[{"index": 0, "delta": delta}]) for delta in [{"role": "assistant"}, *deltas]]
+        if fault != "cut":
+            events.append(event(choices=[{"index": 0, "delta": {}, "finish_reason": finish}]))
+            events += [event(choices=[], usage=USAGE), b"data: [DONE]\n\n"]
+        return web.Response(body=b"".join(events), content_type="text/event-stream")
+    message = {"role": "assistant", "content": "".join(words) or None} | (
+        {"tool_calls": [call]} if call else {}
+    )
+    choice = {"index": 0, "message": message, "finish_reason": finish}
+    reply = ENVELOPE | {"object": "chat.completion", "choices": [choice], "usage": USAGE}
+    return web.Response(body=encode(reply), content_type="application/json")
+
+
+def serve(listener):
+    app = web.Application(client_max_size=1 << 30)
+    app.router.add_post("/v1/chat/completions", complete)
+    web.run_app(app, sock=listener, print=None, access_log=None, backlog=8192)
+
+
+@contextlib.contextmanager
+def model_server():
+    """Yield the base URL."""
+    with socket.create_server(("127.0.0.1", 0), backlog=8192) as listener:
+        process = multiprocessing.get_context("spawn").Process(target=serve, args=(listener,), daemon=True)
+        process.start()
+        try:
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}/v1"
+        finally:
+            process.kill()
