@@ -2,7 +2,9 @@
 
 import importlib
 import os
+import signal
 import sys
+import threading
 
 import click
 
@@ -68,6 +70,15 @@ def report(error: Exception) -> int:
     return LIMITED if isinstance(error, LimitExceeded) else FAILED if isinstance(error, RunError) else MISUSED
 
 
+def _interrupt(*_: object) -> None:
+    from handspan.runtime.deadline import in_debugger
+
+    if not in_debugger():
+        raise KeyboardInterrupt
+    # Leaving now would wait for a loop that pdb holds, or leave the terminal as pdb set it.
+    os.write(2, b"\nThe tool is stopped in pdb. Type c to go on, or q to fail the call.\n")
+
+
 def _read_dotenv() -> None:
     if os.path.isfile(".env"):
         import dotenv
@@ -85,3 +96,8 @@ def main() -> None:
 
     Exit codes: 0 done, 1 failed, 2 wrong use, 3 a limit was reached, 4 paused, 130 interrupted.
     """
+    ctx = click.get_current_context()
+    at_terminal = ctx.invoked_subcommand in ("run", "chat", "resume", "debug", "replay")
+    if at_terminal and threading.current_thread() is threading.main_thread():
+        previous = signal.signal(signal.SIGINT, _interrupt)
+        ctx.call_on_close(lambda: signal.signal(signal.SIGINT, previous))

@@ -28,10 +28,7 @@ class _StopClock:
         self.watching = False
 
     def stopped(self) -> bool:
-        if self.holds:
-            return True
-        debugger_loaded = "pdb" in sys.modules or "pydevd" in sys.modules
-        return debugger_loaded and any(map(_in_debugger, sys._current_frames().values()))
+        return bool(self.holds) or in_debugger()
 
     def watch(self) -> None:
         self.watching = True
@@ -52,7 +49,13 @@ class _StopClock:
             self.watch()
 
 
-def _in_debugger(frame: FrameType | None) -> bool:
+def in_debugger() -> bool:
+    """Whether any thread is stopped at a debugger's prompt."""
+    loaded = "pdb" in sys.modules or "pydevd" in sys.modules
+    return loaded and any(map(_is_waiting, sys._current_frames().values()))
+
+
+def _is_waiting(frame: FrameType | None) -> bool:
     while frame is not None:
         if (frame.f_globals.get("__name__"), frame.f_code.co_name) in _WAITING:
             return True
