@@ -60,7 +60,7 @@ def test_from_the_list_to_a_traceback_by_keyboard(shop, serve, page):
         page.keyboard.press(key)
     expect(steps).to_have_count(6)
     page.keyboard.press("e")
-    expect(page.get_by_label("Details")).to_contain_text(f"KeyError: '{PRIVATE}'")
+    expect(page.locator(".failure pre")).to_have_text(f"KeyError: '{PRIVATE}'")
     page.keyboard.press("Escape")
     expect(page.get_by_role("link", name="clerk:lookup crash")).to_be_focused()
     page.keyboard.press("t")

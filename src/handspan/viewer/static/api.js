@@ -23,7 +23,12 @@ async function send(path, { body, signal, headers = {} }) {
   const token = sessionStorage.getItem("handspan.token");
   if (token) headers.Authorization = `Bearer ${token}`;
   if (body) headers["Content-Type"] = "application/json";
-  const response = await fetch(path, { method: body ? "POST" : "GET", body: JSON.stringify(body), headers, signal });
+  const response = await fetch(path, {
+    method: body ? "POST" : "GET",
+    body: JSON.stringify(body),
+    headers,
+    signal,
+  });
   if (response.ok) return response;
   const failure = await response.json().catch(() => null);
   throw new Refused(response.status, failure?.error?.message ?? `The server answered ${response.status}.`);

@@ -3,7 +3,7 @@
 import { follow, get, post, runPath } from "./api.js";
 import { el, fill, href, poll, remember } from "./dom.js";
 import { ago, cost, duration, tokens, visible } from "./format.js";
-import { approval, badge, empty, explain, problem, section, value } from "./parts.js";
+import { approval, badge, empty, explain, failure, problem, section, value } from "./parts.js";
 
 const SHOWN_TURNS = 30;
 
@@ -12,19 +12,28 @@ export async function chatPage({ values, signal, about }) {
     const hint = ["To chat with one, start the viewer as ", el("code", {}, "handspan ui -a agent.yaml"), "."];
     return { title: "Chat", body: empty("No agent is loaded", hint) };
   }
-  const conversation = values.conversation ?? `chat-${crypto.getRandomValues(new Uint32Array(1))[0].toString(36)}`;
+  const conversation =
+    values.conversation ?? `chat-${crypto.getRandomValues(new Uint32Array(1))[0].toString(36)}`;
   const log = el("div.log", { role: "log", "aria-label": "Messages" });
   const scroller = el("div.scroller", {}, log);
   const others = el("nav.others", { "aria-label": "Conversations" });
-  const failure = el("div");
-  const field = el("textarea", { rows: 1, placeholder: `Message ${about.agent}`, "aria-label": "Message", "data-first": true, onkeydown });
+  const refusal = el("div");
+  const field = el("textarea", {
+    rows: 1,
+    placeholder: `Message ${about.agent}`,
+    "aria-label": "Message",
+    "data-first": true,
+    onkeydown,
+  });
   const button = el("button.primary", {}, "Send");
   const turns = [];
   let active = null; // the turn that is streaming
   let isSending = false;
 
   function addTurn(prompt, id) {
-    const turn = new Turn(prompt, { run_id: id, agent: about.agent, user: about.user }, about, () => watch(turn));
+    const turn = new Turn(prompt, { run_id: id, agent: about.agent, user: about.user }, about, () =>
+      watch(turn),
+    );
     if (!turns.length) log.replaceChildren();
     turns.push(turn);
     log.append(turn.element);
@@ -48,13 +57,13 @@ export async function chatPage({ values, signal, about }) {
       const run = await (await post("agent/runs", { prompt, conversation, wait: false })).json();
       if (signal.aborted) return;
       if (field.value.trim() === prompt) field.value = "";
-      failure.replaceChildren();
+      refusal.replaceChildren();
       remember("chat", { conversation });
       if (turns.at(-1)?.status === "paused") turns.at(-1).play(signal); // the new message closed its calls
       watch(addTurn(prompt, run.run_id));
       scroller.scrollTop = 0;
     } catch (error) {
-      fill(failure, problem(explain(error)));
+      fill(refusal, problem(explain(error)));
     } finally {
       isSending = false;
     }
@@ -68,7 +77,8 @@ export async function chatPage({ values, signal, about }) {
 
   function onsubmit(event) {
     event.preventDefault();
-    if (active) post(`${runPath(active.run.run_id)}/cancel`).catch((error) => fill(failure, problem(explain(error))));
+    if (active)
+      post(`${runPath(active.run.run_id)}/cancel`).catch((error) => fill(refusal, problem(explain(error))));
     else send();
   }
 
@@ -77,29 +87,44 @@ export async function chatPage({ values, signal, about }) {
     const link = (each) =>
       el(
         "a",
-        { href: href("chat", { conversation: each.conversation }), "aria-current": each.conversation === conversation && "page" },
+        {
+          href: href("chat", { conversation: each.conversation }),
+          "aria-current": each.conversation === conversation && "page",
+        },
         el("span", {}, each.conversation),
         el("span.muted", {}, `${each.runs} ${each.runs === 1 ? "turn" : "turns"} · ${ago(each.updated)}`),
       );
     fill(others, el("a.button", { href: "#/chat" }, "+ New chat"), conversations.map(link));
   }
 
-  log.append(empty(about.agent, `On ${about.model}${about.user ? `, as ${about.user}` : ""}. Its tools act for real.`));
+  log.append(
+    empty(about.agent, `On ${about.model}${about.user ? `, as ${about.user}` : ""}. Its tools act for real.`),
+  );
   await listOthers();
   if (values.conversation) {
-    const stored = await get(`agent/conversations/${encodeURIComponent(conversation)}`, { limit: SHOWN_TURNS }, signal);
+    const stored = await get(
+      `agent/conversations/${encodeURIComponent(conversation)}`,
+      { limit: SHOWN_TURNS },
+      signal,
+    );
     const shown = stored.turns.map(({ prompt, run }) => addTurn(prompt, run.run_id));
-    if (stored.next) log.prepend(el("a", { href: href("runs", { conversation }) }, "Earlier turns are in the list of runs"));
+    if (stored.next)
+      log.prepend(el("a", { href: href("runs", { conversation }) }, "Earlier turns are in the list of runs"));
     await Promise.all(shown.slice(0, -1).map((turn) => turn.play(signal)));
     watch(shown.at(-1));
   }
   // An approver may decide somewhere else.
   poll(signal, 2, async () => {
     const last = turns.at(-1);
-    if (last?.status === "paused" && (await get(runPath(last.run.run_id), {}, signal)).status !== "paused") watch(last);
+    if (last?.status === "paused" && (await get(runPath(last.run.run_id), {}, signal)).status !== "paused")
+      watch(last);
   });
-  const form = el("form.composer", { onsubmit }, failure, el("div.line", {}, field, button));
-  return { title: "Chat", body: el("div.chat", {}, others, el("div.thread", {}, scroller, form)), onShown: () => field.focus() };
+  const form = el("form.composer", { onsubmit }, refusal, el("div.line", {}, field, button));
+  return {
+    title: "Chat",
+    body: el("div.chat", {}, others, el("div.thread", {}, scroller, form)),
+    onShown: () => field.focus(),
+  };
 }
 
 // A prompt, and all that came of it.
@@ -152,7 +177,8 @@ class Turn {
 
   run_finished({ result }) {
     this.status = result.status;
-    if (result.output != null && typeof result.output !== "string") this.text?.replaceWith(value(result.output));
+    if (result.output != null && typeof result.output !== "string")
+      this.text?.replaceWith(value(result.output));
     const footer = el(
       "p.about",
       {},
@@ -170,10 +196,17 @@ class Turn {
     const given = el("span.summary", {}, visible(JSON.stringify(call.arguments).slice(0, 200)));
     fill(
       this.calls.get(call.id),
-      el("summary", {}, el("code", {}, call.name), given, call.seconds > 0 && el("span.took", {}, duration(call.seconds)), badge(call.status)),
+      el(
+        "summary",
+        {},
+        el("code", {}, call.name),
+        given,
+        call.seconds > 0 && el("span.took", {}, duration(call.seconds)),
+        badge(call.status),
+      ),
       section("Arguments", call.arguments),
       "result" in call && section("Result", call.result),
-      call.traceback && section("Error", call.traceback, ".failure"),
+      call.traceback && failure(call.traceback),
     );
   }
 }

@@ -29,7 +29,8 @@ async function show() {
     about ??= await get("api/about", {}, signal);
     next = await PAGES.get(name)({ values: Object.fromEntries(new URLSearchParams(search)), signal, about });
   } catch (error) {
-    next = error.status === 401 ? signIn() : { title: "Error", body: empty("That did not load", explain(error)) };
+    next =
+      error.status === 401 ? signIn() : { title: "Error", body: empty("That did not load", explain(error)) };
   }
   if (signal.aborted) return;
   page = next;

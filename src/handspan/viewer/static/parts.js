@@ -20,10 +20,18 @@ export const explain = (error) =>
 export const problem = (text) => el("p.problem", { role: "alert" }, text);
 
 export const facts = (pairs) =>
-  el("dl.facts", {}, pairs.filter(([, value]) => value).map(([name, value]) => [el("dt", {}, name), el("dd", {}, value)]));
+  el(
+    "dl.facts",
+    {},
+    pairs.filter(([, value]) => value).map(([name, value]) => [el("dt", {}, name), el("dd", {}, value)]),
+  );
 
 export const figures = (pairs) =>
-  el("dl.figures", {}, pairs.map(([name, value]) => el("div", {}, el("dt", {}, name), el("dd", {}, value))));
+  el(
+    "dl.figures",
+    {},
+    pairs.map(([name, value]) => el("div", {}, el("dt", {}, name), el("dd", {}, value))),
+  );
 
 // Text as it is, and anything else as indented JSON.
 export function value(given) {
@@ -50,18 +58,32 @@ function coloured(text) {
 export function section(title, content, look = "") {
   const copy = el("button.small", { "aria-label": `Copy ${title}` }, "Copy");
   copy.onclick = async () => {
-    await navigator.clipboard.writeText(typeof content === "string" ? content : JSON.stringify(content, null, 2));
+    await navigator.clipboard.writeText(
+      typeof content === "string" ? content : JSON.stringify(content, null, 2),
+    );
     copy.textContent = "Copied";
     setTimeout(() => (copy.textContent = "Copy"), 1200);
   };
-  return el(`section.block${look}`, {}, el("header", {}, el("h3", {}, title), navigator.clipboard && copy), value(content));
+  return el(
+    `section.block${look}`,
+    {},
+    el("header", {}, el("h3", {}, title), navigator.clipboard && copy),
+    value(content),
+  );
+}
+
+// An error's own words come first, since a traceback ends with them.
+export function failure(text) {
+  if (!text.startsWith("Traceback")) return section("Error", text, ".failure");
+  const words = text.slice(text.lastIndexOf("\n  File ")).replace(/^(\n {2}.*)+/, "");
+  return [section("Error", words.trim(), ".failure"), section("Traceback", text, ".trace")];
 }
 
 // A call that waits, with buttons if this viewer can decide it.
 export function approval(about, run, call, onDecided) {
   const isOurs = run.agent === about.agent && (run.user === about.user || (call.needs_approver && about.by));
   const reason = el("input", { placeholder: "Reason, if you deny", "aria-label": "Reason", maxlength: 2000 });
-  const failure = el("div");
+  const refusal = el("div");
   const button = (label, look, approve) => el(`button${look}`, { onclick: () => send(approve) }, label);
   const controls = el("fieldset", {}, button("Approve", ".primary", true), button("Deny", "", false), reason);
 
@@ -72,7 +94,10 @@ export function approval(about, run, call, onDecided) {
       await onDecided();
     } catch (error) {
       const hint = error.status === 403 || error.status === 404;
-      fill(failure, problem(hint ? "Only an approver may do that. Start the viewer with --by NAME." : explain(error)));
+      fill(
+        refusal,
+        problem(hint ? "Only an approver may do that. Start the viewer with --by NAME." : explain(error)),
+      );
       controls.disabled = false;
     }
   }
@@ -80,10 +105,15 @@ export function approval(about, run, call, onDecided) {
   return el(
     "section.approval",
     { "aria-label": `Approval of ${call.name}` },
-    el("h3", {}, el("code", {}, call.name), call.needs_approver ? " waits for an approver" : " waits for approval"),
+    el(
+      "h3",
+      {},
+      el("code", {}, call.name),
+      call.needs_approver ? " waits for an approver" : " waits for approval",
+    ),
     call.reason !== `${call.name} needs approval.` && el("p.muted", {}, call.reason),
     value(call.arguments),
     isOurs ? controls : el("p.muted", {}, "To decide it here, start the viewer with this run's -a and -u."),
-    failure,
+    refusal,
   );
 }

@@ -3,7 +3,7 @@
 import { get } from "./api.js";
 import { el, fill, href, poll } from "./dom.js";
 import { cost, count, duration, moment, visible } from "./format.js";
-import { approval, badge, data, facts, figures, section, tone } from "./parts.js";
+import { approval, badge, data, facts, failure, figures, section, tone } from "./parts.js";
 import { lastVisit } from "./runs.js";
 
 const MARKS = { agent: "A", model: "M", tool: "T", span: "ƒ", note: "•" };
@@ -25,11 +25,24 @@ export async function runPage({ values, signal, about }) {
     steps = flatten(run.tree, "0", null);
     const total = steps.reduce((most, { node }) => Math.max(most, node.offset + node.seconds), 0.001);
     const hadFocus = tree.contains(document.activeElement);
-    for (const step of steps) step.row = row(step, total, () => choose(step), () => fold(step, !folded.has(step.path)));
+    for (const step of steps)
+      step.row = row(
+        step,
+        total,
+        () => choose(step),
+        () => fold(step, !folded.has(step.path)),
+      );
     fill(head, heading(info, run.tree, about));
     fill(waiting, info.status === "paused" && info.pending.map((call) => approval(about, info, call, load)));
-    fill(scale, el("span", {}, "Step"), el("span.ticks", {}, el("span", {}, "0"), el("span", {}, duration(total))));
-    fill(tree, steps.map((step) => step.row));
+    fill(
+      scale,
+      el("span", {}, "Step"),
+      el("span.ticks", {}, el("span", {}, "0"), el("span", {}, duration(total))),
+    );
+    fill(
+      tree,
+      steps.map((step) => step.row),
+    );
     refold();
     choose(steps.find((step) => step.path === chosen?.path) ?? steps[0], hadFocus);
   }
@@ -69,7 +82,8 @@ export async function runPage({ values, signal, about }) {
     else if (key === "Home" || key === "End") choose(shown.at(key === "Home" ? 0 : -1));
     else if (key === "e") choose(later.find((step) => step.parent && tone(step.node.status) === "bad"));
     else if (key === "ArrowRight") fold(chosen, false);
-    else if (key === "ArrowLeft") chosen.row.ariaExpanded === "true" ? fold(chosen, true) : choose(chosen.parent);
+    else if (key === "ArrowLeft")
+      chosen.row.ariaExpanded === "true" ? fold(chosen, true) : choose(chosen.parent);
     else if (key === "Escape") location.hash = lastVisit.address;
     else return false;
     return true;
@@ -77,7 +91,13 @@ export async function runPage({ values, signal, about }) {
 
   await load();
   poll(signal, 1, async () => ["running", "paused"].includes(info.status) && load());
-  const body = el("div.page", {}, head, waiting, el("div.split", {}, el("div.card.steps", {}, scale, tree), detail));
+  const body = el(
+    "div.page",
+    {},
+    head,
+    waiting,
+    el("div.split", {}, el("div.card.steps", {}, scale, tree), detail),
+  );
   return { title: info.prompt.slice(0, 60), body, onKey };
 }
 
@@ -87,7 +107,8 @@ function flatten(node, path, parent) {
 }
 
 function heading(info, root, about) {
-  const link = (label, name, value) => value && el("span", {}, `${label} `, el("a", { href: href("runs", { [name]: value }) }, value));
+  const link = (label, name, value) =>
+    value && el("span", {}, `${label} `, el("a", { href: href("runs", { [name]: value }) }, value));
   const inChat = info.conversation && info.agent === about.agent && info.user === about.user;
   return [
     el(
@@ -120,7 +141,14 @@ function row({ node, level }, total, onclick, onFold) {
   const isPlain = ["ok", "completed"].includes(node.status);
   return el(
     `div.step.${node.kind}${tone(node.status) === "bad" ? ".wrong" : ""}`,
-    { role: "treeitem", "aria-level": level, "aria-selected": "false", tabindex: -1, "--level": level - 1, onclick },
+    {
+      role: "treeitem",
+      "aria-level": level,
+      "aria-selected": "false",
+      tabindex: -1,
+      "--level": level - 1,
+      onclick,
+    },
     el(
       "span.label",
       {},
@@ -143,14 +171,22 @@ function details(node) {
     `${count(usage.output_tokens)} out${of(usage.reasoning_tokens, "reasoning")}`,
   ];
   return [
-    el(`h2.${node.kind}`, {}, el("span.mark", { "aria-hidden": "true" }, MARKS[node.kind]), node.name, node.kind !== "note" && badge(node.status)),
+    el(
+      `h2.${node.kind}`,
+      {},
+      el("span.mark", { "aria-hidden": "true" }, MARKS[node.kind]),
+      node.name,
+      node.kind !== "note" && badge(node.status),
+    ),
     facts([
       node.kind === "note" ? ["At", moment(node.started)] : ["Took", duration(node.seconds)],
       ["Tokens", spent?.join(", ")],
       ["Cost", usage && (usage.cost == null ? "no price is known" : cost(usage.cost))],
       ...Object.entries(node.facts),
     ]),
-    node.error && section("Error", node.error, ".failure"),
-    Object.entries(node.sections).map(([title, content]) => section(title, node.kind === "span" ? data(content) : content)),
+    node.error && failure(node.error),
+    Object.entries(node.sections).map(([title, content]) =>
+      section(title, node.kind === "span" ? data(content) : content),
+    ),
   ];
 }

@@ -34,7 +34,9 @@ export async function runsPage({ values, signal }) {
     runs = after ? [...runs, ...page.runs] : page.runs;
     if (after) rows.append(...page.runs.map(row));
     else fill(rows, runs.map(row));
-    links()[after ? runs.length - page.runs.length : links().findIndex((link) => link.href === focused)]?.focus();
+    links()[
+      after ? runs.length - page.runs.length : links().findIndex((link) => link.href === focused)
+    ]?.focus();
     table.hidden = !runs.length;
     const more = el("button", { onclick: () => load(runs.at(-1)).catch(report) }, "Show older runs");
     fill(footer, page.more ? more : !runs.length && nothing(filters));
@@ -79,7 +81,12 @@ export async function runsPage({ values, signal }) {
     el(
       "label",
       {},
-      el("input", { type: "radio", name: "status", checked: each === status, onchange: () => change("status", each) }),
+      el("input", {
+        type: "radio",
+        name: "status",
+        checked: each === status,
+        onchange: () => change("status", each),
+      }),
       el("span", {}, each || "all"),
     );
   const bar = el(
@@ -99,7 +106,10 @@ export async function runsPage({ values, signal }) {
     title: "Runs",
     body: el("div.page", {}, el("h1.unseen", {}, "Runs"), bar, el("div.card", {}, table, footer)),
     onKey: (event) => event.key in STEPS && move(STEPS[event.key]),
-    onShown: () => links().find((link) => link.hash === lastVisit.opened)?.focus(),
+    onShown: () =>
+      links()
+        .find((link) => link.hash === lastVisit.opened)
+        ?.focus(),
   };
 }
 
@@ -111,7 +121,8 @@ function heading() {
 
 function row(run) {
   const address = href("run", { id: run.run_id, user: run.user });
-  const waiting = run.status === "paused" && `Waits for approval of ${run.pending.map((call) => call.name).join(", ")}`;
+  const waiting =
+    run.status === "paused" && `Waits for approval of ${run.pending.map((call) => call.name).join(", ")}`;
   const onclick = () => (lastVisit.opened = address);
   return el(
     "tr",
@@ -125,8 +136,8 @@ function row(run) {
     ),
     el("td", {}, run.agent),
     el("td", {}, run.user ?? "–"),
-    [count(run.calls), tokens(run.usage), cost(run.usage.cost), duration(run.updated - run.started)].map((text) =>
-      el("td.number", {}, text),
+    [count(run.calls), tokens(run.usage), cost(run.usage.cost), duration(run.updated - run.started)].map(
+      (text) => el("td.number", {}, text),
     ),
     el("td.number", { title: moment(run.started) }, ago(run.started)),
   );
@@ -134,6 +145,17 @@ function row(run) {
 
 function nothing(filters) {
   return Object.values(filters).some(Boolean)
-    ? empty("No run matches", "Agent, user and conversation must match in full. ", el("a", { href: "#/" }, "Clear the filters"))
-    : empty("No runs yet", "Try ", el("code", {}, 'handspan run "Hello"'), ", or open your own store with ", el("code", {}, "--store"), ".");
+    ? empty(
+        "No run matches",
+        "Agent, user and conversation must match in full. ",
+        el("a", { href: "#/" }, "Clear the filters"),
+      )
+    : empty(
+        "No runs yet",
+        "Try ",
+        el("code", {}, 'handspan run "Hello"'),
+        ", or open your own store with ",
+        el("code", {}, "--store"),
+        ".",
+      );
 }
