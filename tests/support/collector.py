@@ -1,6 +1,7 @@
 """A collector of OTLP over HTTP, on a real socket."""
 
 import threading
+import time
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -44,7 +45,7 @@ def _value(value):
 
 
 class Collector:
-    def __init__(self):
+    def __init__(self, delay=0):
         self.requests = requests = []
 
         class Handler(BaseHTTPRequestHandler):
@@ -52,6 +53,7 @@ class Collector:
                 requests.append(
                     (self.path, self.headers, self.rfile.read(int(self.headers["content-length"])))
                 )
+                time.sleep(delay)
                 self.send_response(200)
                 self.send_header("content-length", "0")
                 self.end_headers()

@@ -7,7 +7,7 @@ import pytest
 
 from handspan import Agent, ConfigError
 from handspan.testing import ScriptedModel
-from handspan.tracing import export_to
+from handspan.tracing import export_to, traced
 from handspan.tracing.export import resolve
 from tests.support.collector import Collector
 from tests.support.wire import WireServer
@@ -72,6 +72,16 @@ def test_the_command_sends_its_spans_before_it_exits():
             check=True,
         )
         assert collector.tree().shape == "AGENT(LLM)"
+
+
+def test_a_backlog_is_sent_before_the_end(monkeypatch):
+    monkeypatch.setattr("handspan.tracing.export.STALL_SECONDS", 1)
+    with Collector(delay=0.1) as collector:
+        provider = export_to(collector.url)
+        for _ in range(1000):
+            traced(len)("a")
+        provider.shutdown()
+        assert len(collector.spans()) == 1000
 
 
 def test_a_collector_that_never_answers_holds_up_neither_runs_nor_exit():

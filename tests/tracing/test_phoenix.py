@@ -7,6 +7,7 @@ import subprocess
 import time
 
 import httpx
+import psutil
 import pytest
 
 from handspan import Agent, tool
@@ -15,9 +16,16 @@ from tests.support.wire import Say, WireServer, call
 
 pytestmark = pytest.mark.timeout(400)
 
-QUERY = """{ projects { edges { node { name traceCount spans { edges { node {
+QUERY = """{ projects(first: 10) { edges { node { name traceCount spans(first: 50) { edges { node {
     spanId parentId spanKind tokenCountPrompt cumulativeTokenCountTotal input { value } output { value }
 } } } } } } }"""
+
+# Phoenix opens its gRPC port on every interface, whatever PHOENIX_HOST says.
+ON_LOOPBACK = """
+from grpc.aio._server import Server
+bind = Server.add_insecure_port
+Server.add_insecure_port = lambda self, address: bind(self, address.replace("[::]", "127.0.0.1"))
+"""
 
 
 def free_port():
@@ -51,12 +59,16 @@ def phoenix(tmp_path):
         "ALLOW_EXTERNAL_RESOURCES": "false",
     }
     environment = os.environ | {f"PHOENIX_{name}": str(value) for name, value in settings.items()}
+    environment["PYTHONPATH"] = str(tmp_path)
+    (tmp_path / "sitecustomize.py").write_text(ON_LOOPBACK)
     with (tmp_path / "log").open("w") as log:
         server = subprocess.Popen([program, "serve"], env=environment, stdout=log, stderr=log)
     try:
         with httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=30) as client:
             eventually(lambda: server.poll() is not None or client.get("/healthz").is_success, 300)
             assert server.poll() is None, (tmp_path / "log").read_text()
+            listening = [each for each in psutil.Process(server.pid).net_connections() if not each.raddr]
+            assert all(each.laddr.ip.endswith("127.0.0.1") for each in listening)
             yield client
     finally:
         server.kill()
@@ -78,7 +90,9 @@ def test_phoenix_shows_the_tree_the_messages_and_the_tokens(phoenix, monkeypatch
     provider.shutdown()
 
     def whole_project():
-        edges = phoenix.post("/graphql", json={"query": QUERY}).json()["data"]["projects"]["edges"]
+        answer = phoenix.post("/graphql", json={"query": QUERY}).json()
+        assert not answer.get("errors")
+        edges = answer["data"]["projects"]["edges"]
         found = [edge["node"] for edge in edges if edge["node"]["name"] == "shop"]
         return found[0] if found and len(found[0]["spans"]["edges"]) == 7 else None
 

@@ -7,7 +7,7 @@ import click
 
 from handspan.agent import Agent
 from handspan.cli import INTERRUPTED
-from handspan.cli.follow import EXIT_CODES, Display, _explain_pause
+from handspan.cli.follow import EXIT_CODES, Display, explain_pause
 from handspan.cli.options import Target, with_target
 from handspan.cli.stepping import Console, Quit
 from handspan.cli.steps import say
@@ -56,7 +56,7 @@ def command(
     say(f"Run {result.run_id}: {result.status}.")
     display.result(result)
     if result.pending:
-        _explain_pause(target, result)
+        explain_pause(target, result)
     sys.exit(EXIT_CODES.get(result.status, 1))
 
 

@@ -1,6 +1,7 @@
 """A tracer provider that sends spans to Phoenix, Arize AX or any OTLP collector, off the run's thread."""
 
 import os
+import time
 from collections.abc import Mapping
 from urllib.parse import urlsplit
 
@@ -13,16 +14,25 @@ from handspan.runtime.secrets import is_secret_name, redact, register_secret
 from handspan.tracing.attributes import MAX_ATTRIBUTES
 from handspan.types.errors import ConfigError
 
-EXIT_SECONDS = 2
+STALL_SECONDS = 3
+EXIT_SECONDS = 30
 MAX_QUEUED_SPANS = 8192
+_BATCH = 64  # an LLM span can be large
 _PATH = "/v1/traces"
 _PROJECT = "openinference.project.name"
 
 
 class _Batches(BatchSpanProcessor):
     def shutdown(self) -> None:
-        # The SDK's own would wait 30 s for a collector that is down, and takes no timeout.
-        self._batch_processor.shutdown(timeout_millis=EXIT_SECONDS * 1000)
+        """Wait only while the collector takes spans. The SDK's own waits 30 s, and takes no timeout."""
+        batches = self._batch_processor
+        began = progressed = time.monotonic()
+        left = len(batches._queue)
+        while left > _BATCH and time.monotonic() < min(progressed + STALL_SECONDS, began + EXIT_SECONDS):
+            time.sleep(0.01)
+            if len(batches._queue) < left:
+                left, progressed = len(batches._queue), time.monotonic()
+        batches.shutdown(timeout_millis=1000 * max(progressed + STALL_SECONDS - time.monotonic(), 0))
 
 
 def provider_for(
@@ -41,7 +51,7 @@ def provider_for(
     )
     exporter = OTLPSpanExporter(endpoint=url, headers=sent)
     provider.add_span_processor(
-        _Batches(exporter, MAX_QUEUED_SPANS, schedule_delay_millis=1000, max_export_batch_size=64)
+        _Batches(exporter, MAX_QUEUED_SPANS, schedule_delay_millis=1000, max_export_batch_size=_BATCH)
     )
     return provider
 
