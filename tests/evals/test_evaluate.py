@@ -57,7 +57,7 @@ def shop():
 @pytest.fixture
 def file(tmp_path):
     def write(text, name="evals.yaml"):
-        (tmp_path / name).write_text(textwrap.dedent(text).lstrip("\n"))
+        (tmp_path / name).write_text(textwrap.dedent(text).lstrip("\n"), encoding="utf-8")
         return tmp_path / name
 
     return write
@@ -110,6 +110,7 @@ async def test_calls_are_judged(shop, file, case, calls, problem):
         ("[lyon, friday]", "It is in Lyon.", False),
         ("1265.5", "That makes $1,265.50.", True),
         ("4", "It is 14, or 4.5.", False),
+        ("cafe\u0301", "In a caf\u00e9.", True),
         ("-4", "It is -4 outside.", True),
         ("{excludes: sorry}", "Sorry!", False),
         (r"{matches: '^\d+ left$'}", "7 left", True),

@@ -1,6 +1,7 @@
 """What an eval file expects of a value: an answer, or a call's arguments."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -119,7 +120,7 @@ def _matches(node: Node) -> Check:
 
 
 def _plain(text: str) -> str:
-    return " ".join(text.casefold().replace("’", "'").split())
+    return " ".join(unicodedata.normalize("NFC", text).casefold().replace("’", "'").split())
 
 
 def _shown(value: Any) -> str:

@@ -20,7 +20,7 @@ from handspan.core.result import Result
 from handspan.core.transcript import PAGING_TOOL
 from handspan.evals import judge
 from handspan.evals.report import Trial
-from handspan.evals.standins import Descriptions, stubbed
+from handspan.evals.standins import DONE, Descriptions, stubbed
 from handspan.evals.suite import Case, Suite
 from handspan.lint.inventory import take_inventory
 from handspan.runtime import threads
@@ -128,6 +128,8 @@ class Runner:
             problems.append(f"no answer, as {result.pending[0].name} waits for approval; give it a stub")
         elif case.answer and not error and (problem := case.answer(answer)):
             problems.append(f"the answer {problem}")
+            blank = dict.fromkeys(call.name for call in calls if call.result == DONE)
+            problems += [f"{name} gave only {DONE!r}; to set its result, add a stub" for name in blank]
         usage = result.usage
         return Trial(
             position,

@@ -8,7 +8,7 @@ from typing import Any, get_args
 from handspan.agent import Agent
 from handspan.core.inputs import read_history
 from handspan.evals.checks import Check, read_answer, read_fields
-from handspan.files import load
+from handspan.files import find_agent
 from handspan.runtime.importing import import_object
 from handspan.runtime.nodes import Node, read_node, suggest
 from handspan.types.errors import ConfigError
@@ -69,14 +69,8 @@ class Suite:
     def load_agent(self) -> Agent[Any]:
         if self.agent is None:
             raise ConfigError("There is no agent to evaluate. Pass one, or name it in the file under agent.")
-        reference = self.agent + ":agent" * self.agent.lower().endswith(".py")
         with self._root["agent"].blame():
-            if reference.lower().endswith((".yaml", ".yml", ".json")) or ":" not in reference:
-                return load(self.folder / reference)
-            agent = import_object(reference, self.folder)
-            if not isinstance(agent, Agent):
-                raise ConfigError(f"{reference} is a {type(agent).__name__}, not an Agent.")
-            return agent
+            return find_agent(self.agent, self.folder)
 
     def _case(self, node: Node) -> Case:
         node.check_keys(_CASE_KEYS, required=["prompt"])
@@ -149,9 +143,10 @@ def read_threshold(given: object) -> float:
 
 
 def read_count(name: str, given: object) -> int:
-    if type(given) is not int or not 0 < given <= MAX_REPEATS:
-        raise ConfigError(f"{name} must be a whole number from 1 to {MAX_REPEATS:,}, not {given!r:.40}.")
-    return given
+    text = str(given).strip()
+    if not (text.isdecimal() and len(text) < 10 and 0 < int(text) <= MAX_REPEATS):
+        raise ConfigError(f"{name} must be a whole number from 1 to {MAX_REPEATS:,}, not {text[:40]!r}.")
+    return int(text)
 
 
 def _text(node: Node) -> str:

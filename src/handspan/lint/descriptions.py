@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 
 from handspan.lint.finding import Finding
-from handspan.lint.vocabulary import FILLER, is_english, specific, stem, weight
+from handspan.lint.vocabulary import FETCHES, FILLER, is_english, specific, stem, weight
 from handspan.sources.search.words import words
 from handspan.tools.base import Tool
 
@@ -16,16 +16,17 @@ MAX_CHARS = 5000  # what is read of one description
 
 _SENTENCE_END = re.compile(r"(?<!e\.g)(?<!i\.e)[.!?;](?:\s+|$)|[。！？；।؟؛]|\n\s*(?:\n|[-*•] )| [—–] ")
 _PLACEHOLDER = re.compile(
-    r"^\W*(?:TODO|TBD|FIXME)\b(?:\s*[:(-]|\W*$)|(?i:lorem ipsum|description (?:goes )?here)"
+    r"^\W*(?:TODO|TBD|FIXME)\b(?:\s*[:(-]|\W*$)|(?i:lorem ipsum|description goes here)"
+    r"|^(?:GET|POST|PUT|PATCH|DELETE|HEAD|OPTIONS) /\S*$"  # an OpenAPI operation that has none
 )
 _SIGNS = {
     "input": r"inputs?|takes?|given|accepts?|expects?|pass|supply|provide|needs|requires?|by (?:its|their)",
     "output": r"outputs?|return\w*|gives?|yields?|respon\w+|repl(?:y|ies)|answers? with|results?|back"
     r"|reports?|shows?|lists?|tells?|produces?|provides|confirm\w*|you(?: will|'ll)? (?:get|receive|see)"
     r"|^(?:get|fetch|retrieve|read)(?:e?s)?|(?<=\w)\b(?=: [^,]+,)",
-    "when": r"when\w*|if|once|after|before|ask\w*|wants?|questions?|suits"
+    "when": r"when\w*|if|once|after|before|ask\w*|wants?|questions?|suits|useful"
     r"|(?:use\w*|call|pick|choose|reach|prefer)(?: \w+){0,2}? (?:for|to)"
-    r"|(?:good|best|ideal|meant|right|suited|handy|intended|helpful)(?: \w+)? (?:for|to)",
+    r"|^for|(?:good|best|ideal|meant|right|suit\w+|handy|intended|helpful)(?: \w+)? (?:for|to)",
     "when-not": r"not|never|no|nothing|cannot|\w+n['’]t|avoid|instead|rather than|only|except|unless|skip"
     r"|exclud\w+|unsuit\w+|useless|wrong|elsewhere|out of scope|belongs?|(?:see|use|try|prefer) `?[a-z]+_\w+",
 }
@@ -66,12 +67,12 @@ def _emptiness(name: str, text: str, english: bool) -> str | None:
         return "There is no description."
     if _PLACEHOLDER.search(text):
         return f"The description is a placeholder: {text[:60]!r}."
-    said = specific(text, english)
-    new = weight(said - specific(name, True))
-    if new < (3 if english else 4):
-        return f"The description says little that the name does not: {text[:60]!r}."
+    said = specific(text, english) - FETCHES
+    amount = weight(said)
+    if amount < 3 or (amount < 6 and said <= specific(name, True)):
+        return f"The description says next to nothing beyond the name: {text[:60]!r}."
     filler = FILLER.intersection(map(stem, words(text)))
-    if english and new < 8 and len(filler) > 1.5 * new:
+    if english and amount < 8 and len(filler) > 1.5 * amount:
         return f"Most of the description would fit any tool: {text[:60]!r}."
     return None
 

@@ -20,6 +20,11 @@ _SAME_ACT = dict.fromkeys(LOOKUPS - {"list", "count"}, "get") | {
     for verbs in ("create add insert", "update edit modify change set patch", "delete remove erase destroy")
     for verb in verbs.split()
 }
+_SAME_THING = {
+    stem(noun): stem(nouns.split()[0])
+    for nouns in ("customer client user", "product article goods", "doc document documentation", "email mail")
+    for noun in nouns.split()
+}
 _VERBS = LOOKUPS | CHANGES
 _FIX = "Merge the two, or say in each description what sets it apart and when to use the other, by its name."
 
@@ -28,10 +33,10 @@ def check_lookalikes(tools: Sequence[Tool]) -> Iterator[Finding]:
     """Each tool is reported once at most, with the earlier tool that is most like it."""
     texts = [tool.spec.description[:MAX_CHARS] for tool in tools]
     names = [[word for word in words(tool.name) if _subject(word, True)] for tool in tools]
-    subjects = [
-        _subject(tool.name, True) | _subject(text, is_english(text))
-        for tool, text in zip(tools, texts, strict=True)
-    ]
+    told = [_subject(text, is_english(text)) for text in texts]
+    subjects = [_subject(tool.name, True) | each for tool, each in zip(tools, told, strict=True)]
+    # A word in both name and description, such as "folder" beside another tool's "file", sets a tool apart.
+    marks = [_subject(tool.name, True) & each for tool, each in zip(tools, told, strict=True)]
     acts = [_act(tool) for tool in tools]
     counts = Counter(word for subject in subjects for word in subject)
     squares = {word: math.log(2 + len(tools) / count) ** 2 for word, count in counts.items()}
@@ -57,6 +62,7 @@ def check_lookalikes(tools: Sequence[Tool]) -> Iterator[Finding]:
             if (likeness := overlap / lengths[this] / lengths[other])
             >= (ALIKE_IF_NAMED_ALIKE if names[this] == names[other] != [] else ALIKE)
             and (acts[this] == acts[other] or None in (acts[this], acts[other]))
+            and not (marks[this] - subjects[other] and marks[other] - subjects[this])
             and not (_names(texts[this], tools[other]) or _names(texts[other], tool))
         ]
         if alike:
@@ -65,12 +71,12 @@ def check_lookalikes(tools: Sequence[Tool]) -> Iterator[Finding]:
 
 
 def _subject(text: str, english: bool) -> set[str]:
-    return specific(text, english) - _SAME_ACT.keys()
+    return {_SAME_THING.get(each, each) for each in specific(text, english) - _SAME_ACT.keys()}
 
 
 def _act(tool: Tool) -> str | None:
     """Its first known verb: to create and to delete an order differ, however alike the rest is."""
-    stems = map(stem, words(tool.spec.description[:100])[:1] + words(tool.name))
+    stems = map(stem, words(tool.name) + words(tool.spec.description[:100])[:1])
     return next((_SAME_ACT.get(each, each) for each in stems if each in _VERBS), None)
 
 

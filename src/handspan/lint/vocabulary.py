@@ -19,16 +19,14 @@ def _stems(text: str) -> frozenset[str]:
 
 _ENGLISH = _stems("the of and for with that this it its from when by is are not which or you to what")
 GRAMMAR = _ENGLISH | _stems(
-    """a an as at be been being but can could did do does don each else etc e g had has have here how i if
+    """a an as at be been being but can could did do does don each else etc e g had has have here i if
     in into just may might more most must my no on one only onto other our out over s shall should so some
-    such t than their them then there these they those through too up upon us via was we were where whether
-    while who whose will within without would your about all also any anything everything something both
+    such t than their them then there these they those through too up upon us via was we were whether
+    while whose will within without would your about all also any anything everything something both
     very whenever"""
 )
-LOOKUPS = _stems(
-    """get fetch find list look lookup search query read retrieve show view describe count check browse
-    inspect obtain calculate compute estimate"""
-)
+FETCHES = _stems("get fetch find list look lookup search query read retrieve show view check browse obtain")
+LOOKUPS = FETCHES | _stems("describe count inspect calculate compute estimate")
 CHANGES = _stems(
     """create add insert update edit modify change set put patch delete remove erase drop purge destroy
     cancel send post publish submit pay charge refund transfer buy sell book reserve write save store upload
@@ -47,9 +45,10 @@ FILLER = _stems(
     common certain specific specify given particular base correspond associate respective powerful flexible
     versatile robust simple easy easily quick quickly efficient efficiently effective effectively seamless
     seamlessly comprehensive advanced great good best important main nice proper properly correct correctly
-    wide range variety lot always never otherwise want like please user think feel free able design intend
+    wide range variety lot always never otherwise want like please think feel free able design intend
     suitable accordingly possible available internal answer hand sort basically really todo tbd fixme
-    description placeholder docstring"""
+    description placeholder docstring
+    record interact insight misc miscellaneous"""
 )
 # How the emptiest words begin in other widely used languages.
 _FOREIGN_FILLER = re.compile(
@@ -64,17 +63,18 @@ _FOREIGN_FILLER = re.compile(
 )
 _UNSPACED_FILLER = re.compile(
     "信息|資訊|查询|查詢|获取|獲取|数据|數據|工具|处理|處理|相关|相關|各种|各種|用于|用於|这个|這個|一个|可以|需要"
-    "|使用|功能|操作|情報|取得|データ|ツール|処理|関連|必要|ข้อมูล|[的了是和\u3041-\u309f]"
+    "|详情|詳細|管理|使用|功能|操作|情報|取得|データ|ツール|処理|関連|必要|ข้อมูล|[的了是和\u3041-\u309f]"
 )
 
 
 def is_english(text: str) -> bool:
-    """A few words with no grammar at all count as English if they are in its alphabet."""
+    """By its grammar or, as a short description may have none, by its verb or its filler."""
     found = [stem(word) for word in words(text)]
-    plain = sum(word.isascii() for word in found)
+    if sum(word.isascii() for word in found) < 0.9 * len(found):
+        return False
     grammar = sum(word in _ENGLISH for word in found)
-    known = sum(word in GRAMMAR or word in FILLER or word in LOOKUPS or word in CHANGES for word in found)
-    return plain >= 0.9 * len(found) and (grammar >= 0.1 * len(found) or known >= 0.3 * len(found))
+    known = sum(word in GRAMMAR or word in FILLER for word in found)
+    return grammar >= 0.1 * len(found) or known >= 0.3 * len(found) or found[0] in LOOKUPS | CHANGES
 
 
 def specific(text: str, english: bool) -> set[str]:
