@@ -6,9 +6,12 @@ python -m benchmarks.stores [sqlite] [postgres] [--sizes 10000 100000]
 import argparse
 import asyncio
 import contextlib
+import os
 import statistics
 import tempfile
 import time
+
+from msgspec.structs import replace
 
 from handspan import Agent, tool
 from handspan.stores import MemoryStore, get_store
@@ -47,17 +50,22 @@ async def cpu_per_run(store):
 
 
 async def fill(store, start, stop):
-    """Conversations of 5 turns, 20 to a user, with one in 200 left waiting for approval."""
+    """Copy real runs into conversations of 5 turns, 20 to a user. One in 200 ends waiting for approval."""
+    agent = make_agent(MemoryStore())
+    for mark in ".!":
+        await agent.run(f"Please refund my order, which came late and was damaged{mark}", run_id=mark)
+    done, paused = [(await agent.store.run(mark)).entries for mark in ".!"]
 
-    async def talk(agent, number):
+    async def talk(number):
         for place in range(5):
-            mark = "!" if place == 4 and number % 200 == 0 else "."
-            prompt = f"Please refund order {number}-{place}, which came late and was damaged{mark}"
-            await agent.run(prompt, user=f"user-{number // 20}", conversation=f"talk-{number}")
+            key = RunKey(f"user-{number // 20}", os.urandom(12).hex(), f"talk-{number}")
+            journal = await store.open(key, fresh=True)
+            entries = paused if place == 4 and number % 200 == 0 else done
+            journal.entries += [replace(entry, at=time.time()) for entry in entries]
+            await journal.close()
 
     for first in range(start // 5, stop // 5, 200):
-        agent = make_agent(store)
-        await asyncio.gather(*(talk(agent, number) for number in range(first, min(first + 200, stop // 5))))
+        await asyncio.gather(*map(talk, range(first, min(first + 200, stop // 5))))
 
 
 async def query_times(store):
@@ -81,7 +89,7 @@ async def query_times(store):
         "one user's tool statistics": lambda: store.tool_stats(user="user-5"),
         "delete a conversation": lambda: store.delete(user="user-1", conversation=doomed.pop().conversation),
     }
-    return {name: min([await milliseconds(query) for _ in range(5)]) for name, query in queries.items()}
+    return {name: min([await milliseconds(query) for _ in range(3)]) for name, query in queries.items()}
 
 
 async def milliseconds(query):
@@ -97,7 +105,7 @@ async def measure(kind, store, sizes):
     for start, stop in zip([0, *sizes], sizes, strict=False):
         await fill(store, start, stop)
         columns.append(await query_times(store))
-    print(f"{'ms, best of 5, with runs stored:':34}", *(f"{size:9,}" for size in sizes))
+    print(f"{'ms, best of 3, with runs stored:':34}", *(f"{size:9,}" for size in sizes))
     for name in columns[0]:
         print(f"{name:34}", *(f"{column[name]:9.1f}" for column in columns), flush=True)
 

@@ -1,6 +1,7 @@
 """What every store does alike."""
 
 import asyncio
+import gc
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -122,6 +123,31 @@ async def test_a_cancelled_open_or_close_lets_go(store):
         await asyncio.wait([task])
     await put(store, "other", conversation="talk")
     assert [info.status for info in await store.runs()] == ["completed"] * 2
+
+
+async def test_nothing_is_stored_after_the_close(store, impatient):
+    journal = await store.open(RunKey(None, "run"))
+    journal.entries.append(HELLO)
+    await journal.close()
+    journal.entries.append(CallStarted("late"))
+    with pytest.raises(StoreError):
+        await journal.flush()
+    again = await store.open(RunKey(None, "run"))
+    await again.close()
+    assert again.entries == [HELLO]
+
+
+def test_a_run_whose_event_loop_is_gone_lets_go(store):
+    async def stop_the_loop():
+        asyncio.get_running_loop().stop()
+        await asyncio.Future()
+
+    loop = asyncio.new_event_loop()
+    loop.call_soon(loop.create_task, refunder(store, [], before=stop_the_loop).run("Go.", run_id="run"))
+    loop.run_forever()
+    loop.close()
+    gc.collect()
+    assert asyncio.run(refunder(store, []).resume("run")).output == "done"
 
 
 async def test_a_held_run_or_conversation_is_busy_for_its_owner_only(store, impatient):

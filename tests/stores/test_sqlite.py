@@ -7,11 +7,13 @@ import shutil
 import sqlite3
 import stat
 import subprocess
+import threading
+import time
 from pathlib import Path
 
 import pytest
 
-from handspan.stores import connection, get_store
+from handspan.stores import connection, get_store, sql
 from handspan.stores.sqlite import SqliteStore
 from handspan.types.errors import ConfigError, ConversationBusy, StoreError
 from handspan.types.store import RunKey
@@ -48,6 +50,11 @@ def test_other_urls_are_refused_unquoted(url):
     assert "hunter2" not in str(refusal.value)
 
 
+def test_options_do_not_become_part_of_the_file_name():
+    with pytest.raises(ConfigError, match="no options"):
+        get_store("sqlite:///runs.db?timeout=5")
+
+
 async def test_files_and_folders_are_private(tmp_path):
     await put(get_store(tmp_path / "a b" / "c#?" / "runs.db"), "run")
     modes = {each.name: stat.S_IMODE(each.stat().st_mode) for each in tmp_path.rglob("*")}
@@ -76,19 +83,20 @@ async def test_a_driver_whose_lock_is_lost_cannot_write_over_its_successor(path)
 
 async def test_a_delete_leaves_no_bytes(path):
     store, chance = get_store(path), random.Random(0)
-    users = [f"user-{chance.randbytes(8).hex()}" for _ in range(20)]
-    agent = refunder(store, [])
-    await asyncio.gather(
+    users = [f"user-{chance.randbytes(8).hex()}" for _ in range(40)]
+    await asyncio.gather(  # enough for rows to move between pages, which leaves copies
         *(
-            agent.run(f"{user} " * chance.randrange(1, 300), user=user, conversation=f"{user}-{number % 3}")
-            for number, user in enumerate(chance.choices(users, k=400))
+            put(
+                store, f"{user}-{number}", user, f"{user}-{number}", text=f"{user} " * chance.randrange(1, 20)
+            )
+            for number, user in enumerate(chance.choices(users, k=1500))
         )
     )
 
     def on_disk(text):  # reading the file in this process would free SQLite's locks on it
         return subprocess.run(["grep", "-rq", text, path.parent]).returncode == 0
 
-    for user in users[:10]:
+    for user in users[:15]:
         assert on_disk(user) and await store.delete(user=user) and not on_disk(user)
 
 
@@ -109,10 +117,31 @@ async def test_a_locked_file_starts_no_write(path, monkeypatch):
 
     monkeypatch.setattr(connection, "LOCKED_SECONDS", 0.05)
     paid = []
-    with outside(path) as other, pytest.raises(StoreError, match="keeps it locked"):
-        await refunder(path, paid, before=lock).run("Go.", run_id="run")
+    with outside(path) as other:
+        for attempt in (
+            refunder(path, paid, before=lock).run("Go.", run_id="run"),
+            get_store(path).delete(user=None),
+        ):
+            with pytest.raises(StoreError, match="keeps it locked"):
+                await attempt
     assert paid == []
     assert (await refunder(path, paid).resume("run")).output == "done" and paid == [5]
+
+
+async def test_a_run_waits_for_a_long_delete(path, monkeypatch):
+    def slowly(*arguments):
+        deleting.set()
+        time.sleep(0.3)
+        return delete(*arguments)
+
+    delete, deleting = sql._delete, threading.Event()
+    monkeypatch.setattr(sql, "_delete", slowly)
+    monkeypatch.setattr(connection, "LOCKED_SECONDS", 0.1)
+    await put(store := get_store(path), "old", "ann")
+    deletion = asyncio.create_task(store.delete(user="ann"))
+    await asyncio.to_thread(deleting.wait)
+    await put(store, "new")
+    assert await deletion == 1 and await ids(store) == ["new"]
 
 
 async def test_a_full_disk_starts_no_write(path):

@@ -42,6 +42,8 @@ def get_store(store: Store | str | os.PathLike[str] | None = None) -> Store:
     match = re.fullmatch(r"(?:(sqlite)|postgres(?:ql)?)(?:\+\w+)?://(.*)", url, re.IGNORECASE)
     if match and not match[1]:
         return _postgres(f"postgresql://{match[2]}")
+    if match and re.search(r"\?\w+=", match[2]):
+        raise ConfigError("A SQLite store takes no options. Remove the ? and what follows it.")
     if match and match[2].startswith("/") and match[2][1:]:
         return _sqlite(match[2][1:])
     raise ConfigError(_FORMS)  # never the text itself, which may hold a password

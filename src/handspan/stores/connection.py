@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar
 
 from handspan.types.errors import StoreError
@@ -66,7 +67,6 @@ class Connection(ABC):
     """One connection, used by one thread at a time. SQL is written with `?` for each value."""
 
     TYPES: ClassVar[dict[str, str]]  # for the blanks in SCHEMA
-    BEGIN: ClassVar[str]
     HAS_TABLES: ClassVar[str]
     SURVIVES_FORK: ClassVar[bool]  # whether the parent may keep it open meanwhile
 
@@ -94,11 +94,20 @@ class Connection(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
+    def begin(self) -> None:
+        self.run("BEGIN")
+
+    def is_taken(self, number: int) -> bool:
+        if free := self.lock(number, object()):
+            self.unlock(number)
+        return not free
+
     def disown(self) -> None:  # noqa: B027
         """In a forked child, let go without disturbing the parent."""
 
-    def scrub(self) -> None:  # noqa: B027
-        """Wipe what deleted rows leave on disk."""
+    def wiping(self) -> AbstractContextManager[None]:
+        """Wraps a transaction that deletes, to wipe what the rows leave on disk."""
+        return nullcontext()
 
     def insert(self, table: str, rows: Sequence[Sequence[object]], conflict: str = "") -> None:
         for start in range(0, len(rows), 100):
@@ -120,8 +129,8 @@ class Connection(ABC):
         return True
 
     def make_tables(self, place: str) -> None:
-        """Call this while others who would make them are shut out, or will be by `BEGIN`."""
-        self.run(self.BEGIN)
+        """Call this while others who would make them are shut out, or will be by `begin`."""
+        self.begin()
         if not self.has_tables(place):
             for statement in SCHEMA.format(format=FORMAT, **self.TYPES).split(";"):
                 self.run(statement)

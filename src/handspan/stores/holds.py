@@ -70,6 +70,7 @@ class Hold:
         self._gates: list[Gate] = []
         self._deadline = time.monotonic() + seam.BUSY_SECONDS
         self.names: list[Name] = []
+        self.released = False
 
     async def take(self, name: Name) -> None:
         with _Process.lock:
@@ -91,6 +92,7 @@ class Hold:
         await asyncio.sleep(min(0.005 * attempt, 0.2, left))
 
     def release(self) -> None:
+        self.released = True
         while self._gates:
             self._gates.pop().release()
 

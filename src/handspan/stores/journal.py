@@ -24,14 +24,40 @@ def lock_number(name: Name) -> int:
     return int.from_bytes(hashlib.blake2b(ascii(name).encode(), digest_size=8).digest()) >> 2
 
 
+class _Locks(Hold):
+    """A hold that other processes see too. These two methods run on the lane's thread."""
+
+    def __init__(self, lane: Lane) -> None:
+        super().__init__(lane)
+        self._lane = lane
+        self._connection: Connection | None = None
+        self._numbers: list[int] = []
+
+    def lock(self, connection: Connection) -> bool:
+        """A new connection has to take the locks again."""
+        self._lane.holders.add(self)
+        if connection is not self._connection:
+            self._connection, self._numbers = connection, []
+        for name in self.names[len(self._numbers) :]:
+            if not connection.lock(number := lock_number(name), self):
+                return False
+            self._numbers.append(number)
+        return True
+
+    def unlock(self) -> None:
+        with contextlib.suppress(StoreError):  # a lost connection has let go by itself
+            while self._connection and self._numbers:
+                self._connection.unlock(self._numbers.pop())
+        self._lane.holders.discard(self)
+        self.release()
+
+
 class SqlJournal(Journal):
     def __init__(self, lane: Lane, key: RunKey) -> None:
         self._lane = lane
-        self._hold = Hold(lane)
+        self._hold = _Locks(lane)
         self._row = Row(key)
         self._previous: Row | None = None
-        self._locked: list[int] = []
-        self._locked_on: Connection | None = None
         self._saved = 0
 
     async def open(self, fresh: bool) -> None:
@@ -64,17 +90,23 @@ class SqlJournal(Journal):
 
     async def close(self) -> None:
         if (wanted := len(self.entries)) > self._saved:
-            await self._lane.submit(partial(self._save, self._row, wanted), writes=True, then=self._unlock)
+            await self._lane.submit(
+                partial(self._save, self._row, wanted), writes=True, then=self._hold.unlock
+            )
             self._saved = wanted
         else:
             await self._release()
 
     def _release(self) -> asyncio.Future[None]:
-        return self._lane.submit(None, then=self._unlock)
+        return self._lane.submit(None, then=self._hold.unlock)
+
+    def __del__(self) -> None:
+        if self._hold in self._lane.holders:  # its event loop was closed in mid-run
+            self._lane.soon(self._hold.unlock)
 
     async def _once_locked(self, load: Callable[[Connection], None]) -> None:
         def attempt(connection: Connection) -> bool:
-            if locked := self._lock(connection):
+            if locked := self._hold.lock(connection):
                 load(connection)
             return locked
 
@@ -85,26 +117,10 @@ class SqlJournal(Journal):
 
     # The rest runs on the lane's thread.
 
-    def _lock(self, connection: Connection) -> bool:
-        """A new connection has to take the locks again."""
-        self._lane.holders.add(self)
-        if connection is not self._locked_on:
-            self._locked_on, self._locked = connection, []
-        for name in self._hold.names[len(self._locked) :]:
-            if not connection.lock(number := lock_number(name), self):
-                return False
-            self._locked.append(number)
-        return True
-
-    def _unlock(self) -> None:
-        with contextlib.suppress(StoreError):  # a lost connection has let go by itself
-            while self._locked_on and self._locked:
-                self._locked_on.unlock(self._locked.pop())
-        self._lane.holders.discard(self)
-        self._hold.release()
-
     def _save(self, row: Row, count: int, connection: Connection) -> None:
-        if not self._lock(connection):
+        if count <= row.written:
+            return
+        if self._hold.released or not self._hold.lock(connection):
             raise Conflict
         read = None if row.written else self._previous  # a new turn must not bring back a deleted one
         if read and not connection.run("SELECT 1 FROM handspan_runs WHERE id = ?", read.id):

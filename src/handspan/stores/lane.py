@@ -29,7 +29,7 @@ class _Job:
     work: Callable[[Connection], Any] | None
     writes: bool
     then: Callable[[], None] | None
-    future: asyncio.Future[Any]
+    future: asyncio.Future[Any] | None
     value: Any = None
     error: Exception | None = None
 
@@ -56,13 +56,17 @@ class Lane:
         then: Callable[[], None] | None = None,
     ) -> asyncio.Future[T]:
         """Queue `work`, which may be tried twice. `then` always follows, and a cancel stops neither."""
-        job = _Job(work, writes, then, asyncio.get_running_loop().create_future())
+        future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         with self._waking:
-            self._jobs.put(job)
+            self._jobs.put(_Job(work, writes, then, future))
             if not self._awake:
                 threading.Thread(target=self._serve, name="handspan-store", daemon=True).start()
                 self._awake = True
-        return job.future
+        return future
+
+    def soon(self, then: Callable[[], None]) -> None:
+        """For a holder, which keeps the thread awake. It takes no lock, so a finalizer may call it."""
+        self._jobs.put(_Job(None, False, then, None))
 
     def close(self) -> None:
         """Close the connection, if no run depends on it. The next job opens another."""
@@ -78,7 +82,7 @@ class Lane:
             except queue.Empty:
                 self.close()
                 with self._waking:
-                    if self._jobs.empty():
+                    if self._jobs.empty() and not self.holders:
                         self._awake = False
                         return
 
@@ -94,11 +98,7 @@ class Lane:
                 for job in group:
                     if job.then:
                         job.then()
-            for loop in {job.future.get_loop() for job in group}:
-                with contextlib.suppress(RuntimeError):  # the loop has closed
-                    loop.call_soon_threadsafe(
-                        _deliver, [job for job in group if job.future.get_loop() is loop]
-                    )
+            _announce(group)
 
     def _do(self, jobs: list[_Job], unreachable: Exception | None, retry: bool = True) -> Exception | None:
         if jobs[0].work is None:
@@ -112,7 +112,7 @@ class Lane:
                 self._connection, retry = self._connect(), False
             connection = self._connection
             if jobs[0].writes:
-                connection.run(connection.BEGIN)
+                connection.begin()
             begun = True
             for job in jobs:
                 job.value = job.work and job.work(connection)
@@ -154,9 +154,16 @@ def _fail(jobs: Sequence[_Job], error: Exception) -> Exception:
     return error
 
 
-def _deliver(jobs: Sequence[_Job]) -> None:
+def _announce(jobs: Sequence[_Job]) -> None:
+    """Wake each event loop once."""
+    for loop in {job.future.get_loop() for job in jobs if job.future}:
+        with contextlib.suppress(RuntimeError):  # the loop has closed
+            loop.call_soon_threadsafe(_deliver, jobs, loop)
+
+
+def _deliver(jobs: Sequence[_Job], loop: asyncio.AbstractEventLoop) -> None:
     for job in jobs:
-        if job.future.done():
+        if job.future is None or job.future.get_loop() is not loop or job.future.done():
             continue
         if job.error is None:
             job.future.set_result(job.value)

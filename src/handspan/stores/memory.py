@@ -216,6 +216,8 @@ class _MemoryJournal(Journal):
 
     async def flush(self) -> None:
         if self._kept and (unsaved := self.entries[len(self._kept.entries) :]):
+            if self.hold and self.hold.released:
+                raise Conflict
             self._store._append(self._kept, unsaved, self._built_on)
 
     async def amend(self, entries: Sequence[Entry]) -> None:

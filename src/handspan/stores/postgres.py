@@ -49,7 +49,6 @@ class PostgresStore(SqlStore):
 
 class _Postgres(Connection):
     TYPES = {"id": "BIGINT GENERATED ALWAYS AS IDENTITY", "label": 'TEXT COLLATE "C"', "clustered": ""}
-    BEGIN = "BEGIN"
     HAS_TABLES = (
         "SELECT 1 FROM pg_tables "
         "WHERE tablename = 'handspan_format' AND schemaname = ANY(current_schemas(false))"

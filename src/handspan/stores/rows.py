@@ -101,8 +101,6 @@ class Row:
     def save(self, connection: Connection, count: int) -> None:
         """Write the first `count` entries. The keys refuse a run that was deleted, or has moved on."""
         start = self.written
-        if count <= start:
-            return
         connection.undo.append(partial(self._rewind, self.id, start))
         if not start:
             self.id = connection.insert_run(self._identity(connection) | self._progress(count))

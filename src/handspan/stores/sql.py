@@ -169,12 +169,14 @@ class SqlStore(Store):
     async def _remove(self, choose: Callable[[Connection], list[int]], requests: Where) -> int:
         def remove(connection: Connection) -> int:
             conditions, values = _joined(requests)
-            connection.run(f"DELETE FROM handspan_inbox WHERE {conditions}", *values)
-            return _delete(connection, choose(connection))
+            with connection.wiping():
+                connection.begin()
+                connection.run(f"DELETE FROM handspan_inbox WHERE {conditions}", *values)
+                removed = _delete(connection, choose(connection))
+                connection.run("COMMIT")
+            return removed
 
-        removed = await self._queries.submit(remove, writes=True)
-        await self._queries.submit(lambda connection: connection.scrub())
-        return removed
+        return await self._queries.submit(remove)
 
     async def export(self, user: str | None) -> dict[str, Any]:
         rows = await self._query("SELECT request FROM handspan_inbox WHERE owner = ?", label(user))
@@ -252,10 +254,7 @@ def _summaries(connection: Connection, where: Where, limit: int) -> list[Summary
 
 
 def _is_driven(connection: Connection, key: RunKey) -> bool:
-    number = lock_number(("run", key.user, key.run_id))
-    if free := connection.lock(number, connection):
-        connection.unlock(number)
-    return not free
+    return connection.is_taken(lock_number(("run", key.user, key.run_id)))
 
 
 def _delete(connection: Connection, ids: Sequence[int]) -> int:

@@ -5,6 +5,7 @@ import os
 import sqlite3
 import threading
 import time
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from handspan.stores import connection as shared
@@ -23,6 +24,9 @@ _ADVICE = {
 }
 _CHECK_PATH = "Check the path, and that you may write to the file and its folder."
 
+WIPE_SECONDS = 600.0
+
+_WIPING = 0  # the lock that a delete holds
 _creating = threading.Lock()
 
 
@@ -40,13 +44,13 @@ class SqliteStore(SqlStore):
 
 class _Sqlite(Connection):
     TYPES = {"id": "INTEGER", "label": "TEXT", "clustered": "WITHOUT ROWID"}
-    BEGIN = "BEGIN IMMEDIATE"
     HAS_TABLES = "SELECT 1 FROM sqlite_master WHERE name = 'handspan_format'"
     SURVIVES_FORK = False  # the child's copy of SQLite would believe that it holds the parent's locks
 
     def __init__(self, path: str) -> None:
         super().__init__()
         self._path = path
+        self._wiping = False
         self._place = f"The SQLite store {path}"
         try:
             real = os.path.realpath(path)
@@ -65,25 +69,25 @@ class _Sqlite(Connection):
 
     def _prepare(self, real: str) -> None:
         ready = self.has_tables(self._place)
-        self._use_log()
+        # SQLite does not wait for this change when another process is making it too.
+        self._insist("PRAGMA journal_mode = WAL", shared.LOCKED_SECONDS, lambda: True)
         for setting in ("synchronous = FULL", "foreign_keys = ON", "secure_delete = ON"):
             self.run(f"PRAGMA {setting}")
-        if not ready:
-            self.make_tables(self._place)
         try:
             self._locks = lock_file(f"{real}-locks", os.stat(real).st_mode & 0o666)
         except OSError as error:
             raise self._failure(error) from None
+        if not ready:
+            self.make_tables(self._place)
 
-    def _use_log(self) -> None:
-        """SQLite does not wait for this change when another process is making it too."""
-        deadline = time.monotonic() + shared.LOCKED_SECONDS
+    def _insist(self, sql: str, seconds: float, is_worth_it: Callable[[], bool]) -> None:
+        deadline = time.monotonic() + seconds
         while True:
             try:
-                self._database.execute("PRAGMA journal_mode = WAL").fetchall()
+                self._database.execute(sql).fetchall()
                 return
             except sqlite3.Error as error:
-                if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline or not is_worth_it():
                     raise self._failure(error) from None
                 time.sleep(0.01)
 
@@ -94,6 +98,10 @@ class _Sqlite(Connection):
             raise Conflict from None
         except sqlite3.Error as error:
             raise self._failure(error) from None
+
+    def begin(self) -> None:
+        """Deleting from a big file takes longer than other writers wait, so they wait on for that."""
+        self._insist("BEGIN IMMEDIATE", WIPE_SECONDS, lambda: not self._wiping and self.is_taken(_WIPING))
 
     def insert_run(self, columns: dict[str, object]) -> int:
         # Left to itself, SQLite would give a deleted run's id to the next. The clock moves on.
@@ -111,9 +119,21 @@ class _Sqlite(Connection):
     def unlock(self, number: int) -> None:
         self._locks.unlock(number)
 
-    def scrub(self) -> None:
-        self.run("VACUUM")  # secure_delete misses the copies left when rows move between pages
-        ((busy, *_),) = self.run("PRAGMA wal_checkpoint(TRUNCATE)")
+    @contextlib.contextmanager
+    def wiping(self) -> Iterator[None]:
+        deadline = time.monotonic() + WIPE_SECONDS
+        while not self.lock(_WIPING, self):
+            if time.monotonic() > deadline:
+                raise StoreError(f"{self._place} is busy with another delete. Try again later.")
+            time.sleep(0.02)
+        self._wiping = True
+        try:
+            yield
+            self.run("VACUUM")  # secure_delete misses the copies left when rows move between pages
+            ((busy, *_),) = self.run("PRAGMA wal_checkpoint(TRUNCATE)")
+        finally:
+            self._wiping = False
+            self.unlock(_WIPING)
         if busy:
             raise StoreError(
                 f"The runs are deleted, but another program is reading {self._path}, so their bytes are "
