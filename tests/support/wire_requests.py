@@ -60,12 +60,18 @@ class Seen:
         self.tools[name] = schema
 
 
+def format_of(path):
+    formats = [format for format, (pattern, _) in _READERS.items() if re.search(pattern, path)]
+    need(formats, "no format has this path")
+    return formats[0]
+
+
 def read_request(path, headers, raw):
-    format, read = next(entry for pattern, entry in _READERS.items() if re.search(pattern, path))
+    format = format_of(path)
     body = json.loads(raw)
     need(headers["content-type"] == "application/json", "the content type is not JSON")
     seen = Seen(format, path, headers, raw, body, bool(body.get("stream") or re.search(r"[-:]stream", path)))
-    read(seen, body)
+    _READERS[format][1](seen, body)
     need(not seen._waiting, f"the calls {seen._waiting} have no results")
     for found in re.findall(r"signed\+by\+\w+/A*", raw.decode()):
         need(found == signature(format), f"the signature {found} is not this provider's")
@@ -200,9 +206,9 @@ def _bedrock(seen, body):
 
 
 _READERS = {
-    r"/chat/completions": ("openai-chat", _chat),
-    r"/responses$": ("openai", _responses),
-    r"/v1/messages$": ("anthropic", _anthropic),
-    r"/v1beta/models/[^/]+:(generateContent|streamGenerateContent\?alt=sse)$": ("gemini", _gemini),
-    r"/converse(-stream)?$": ("bedrock", _bedrock),
+    "openai-chat": (r"/chat/completions", _chat),
+    "openai": (r"/responses$", _responses),
+    "anthropic": (r"/v1/messages$", _anthropic),
+    "gemini": (r"/v1beta/models/[^/]+:(generateContent|streamGenerateContent\?alt=sse)$", _gemini),
+    "bedrock": (r"/converse(-stream)?$", _bedrock),
 }

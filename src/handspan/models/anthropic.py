@@ -77,12 +77,15 @@ class AnthropicDecoder(Decoder):
 
     def whole(self, body: bytes) -> None:
         message = _decode_message(body)
+        self._read_message(message)
+        self.ended = message.content is not None
+
+    def _read_message(self, message: _Message) -> None:
         if message.error:
             raise reply_failure(message.error)
         for block in message.content or ():
             if call := self._read_block(block):
                 self.end_call(call, block.get("input"))
-        self.ended = message.content is not None
         self._read_ending(message.stop_reason, message.usage)
 
     def event(self, data: bytes) -> None:
@@ -105,7 +108,7 @@ class AnthropicDecoder(Decoder):
         elif kind == "content_block_stop":
             self._close_block(event.index)
         elif kind == "message_start" and event.message:
-            self._read_ending(None, event.message.usage)
+            self._read_message(event.message)
         elif kind == "message_delta":
             self._read_ending(delta.stop_reason if delta else None, event.usage)
         elif kind == "message_stop":

@@ -91,11 +91,16 @@ class Decoder(ABC):
 
     def read_events(self, events: list[bytes]) -> None:
         for data in events:
-            if data and not self.closed:
+            if data.startswith(b"[DONE]"):  # Chat's last event, which gateways add to the others too
+                self.close()
+            elif data and not self.closed:
                 try:
                     self.event(data)
                 except msgspec.DecodeError as error:
                     self.event(_mended(data, error))
+
+    def close(self) -> None:
+        self.closed = True
 
     def recover(self, error: ModelError) -> Reply:
         """Turn an HTTP error into a reply, where it is really the model's mistake."""

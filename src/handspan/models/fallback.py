@@ -27,15 +27,16 @@ class Fallback(Model):
         first: int = request.memo.get(self, 0)
         errors: list[ModelError] = []
         for index in (*range(first, len(self._models)), *range(first)):
+            model: Model = self._models[index]
             if errors:
                 import logging
 
-                logging.getLogger("handspan").warning("Trying %s: %s", self._models[index].name, errors[-1])
+                logging.getLogger("handspan").warning("Trying %s: %s", model.name, errors[-1])
                 if request.sink:
                     request.sink.reset()
             request.memo[HAS_SPARE] = len(errors) + 1 < len(self._models)
             try:
-                reply = await self._models[index].respond(request)
+                reply = await model.respond(request)
             except ModelError as error:
                 errors.append(error)
             else:

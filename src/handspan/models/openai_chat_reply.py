@@ -69,6 +69,7 @@ class _Usage(Wire):
 
 
 class _Groq(Wire):
+    error: Any = None
     usage: _Usage | None = None
 
 
@@ -105,11 +106,11 @@ class ChatDecoder(Decoder):
             self._read_ending(choice)
         self._read_rest(completion)
 
+    def close(self) -> None:
+        self.closed = True
+        self.ended = self.ended or self._started  # some hosts give no finish reason
+
     def event(self, data: bytes) -> None:
-        if data.startswith(b"[DONE]"):
-            self.closed = True
-            self.ended = self.ended or self._started
-            return
         chunk = _decode(data)
         for choice in chunk.choices or ():
             if choice.index:
@@ -207,8 +208,8 @@ class ChatDecoder(Decoder):
                 (usage.completion_tokens_details or _NO_DETAILS).reasoning_tokens or 0,
                 float(usage.cost) if isinstance(usage.cost, int | float) else None,
             )
-        if completion.error:
-            self._read_error(reply_failure(completion.error))
+        if error := completion.error or (completion.x_groq and completion.x_groq.error):
+            self._read_error(reply_failure(error))
 
     def recover(self, error: ModelError) -> Reply:
         self._read_error(error)

@@ -70,8 +70,6 @@ class ResponsesDecoder(Decoder):
         self._read_response(_decode_response(body))
 
     def event(self, data: bytes) -> None:
-        if data == b"[DONE]":  # some gateways add it
-            return
         event = _decode_event(data)
         kind, delta = event.type, event.delta
         if kind == "response.output_text.delta" and isinstance(delta, str):
