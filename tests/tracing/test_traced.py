@@ -186,8 +186,10 @@ async def test_a_traced_tool_keeps_its_schema():
     ),
     st.integers(1, 2000),
 )
-def test_a_preview_is_short_valid_text(value, copies):
-    assert len(preview([value] * copies).encode().decode()) <= MAX_CHARS + len(CUT)
+def test_a_preview_is_whole_or_says_that_it_is_cut(value, copies):
+    text = preview([value] * copies).encode().decode()
+    assert len(text) <= MAX_CHARS + len(CUT)
+    assert text.endswith(CUT) or len(json.loads(text)) == copies
 
 
 def test_a_cycle_ends():

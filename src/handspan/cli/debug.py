@@ -48,6 +48,7 @@ def command(
         say("Cancelled.")
         sys.exit(INTERRUPTED)
     except RunError as error:
+        say(f"Run {error.result.run_id}: failed.")
         display.result(error.result)
         raise
     finally:

@@ -14,7 +14,7 @@ from typing import Any
 
 import msgspec
 
-from handspan.runtime.secrets import MASK, is_secret_name, redact
+from handspan.runtime.secrets import MASK, MIN_LENGTH, is_secret_name, redact
 from handspan.tools.values import well_formed
 from handspan.types.context import Context
 
@@ -42,7 +42,9 @@ def preview(value: Any, deps: Any = None) -> str:
     if type(value) is str:
         return capped(value)
     try:
-        return capped(msgspec.json.encode(_Walk(deps).plain(value, 0)).decode())
+        walk = _Walk(deps)
+        text = capped(msgspec.json.encode(walk.plain(value, 0)).decode())
+        return text.removesuffix(CUT) + CUT if walk.room < 0 else text
     except Exception:  # such as a dict that another thread is changing
         return _kind(value)
 
@@ -61,15 +63,15 @@ class _Walk:
         if isinstance(value, enum.Enum):
             return self.plain(value.value, depth)
         if isinstance(value, str):
-            self.room -= len(value)
-            return capped(str.__str__(value))
+            return self._text(str.__str__(value))
         if value is self.deps or depth > MAX_DEPTH or isinstance(value, Context | type):
             return _kind(value)
         if isinstance(value, list | tuple | set | frozenset):
             return [self.plain(item, depth + 1) for item in self._while_room(value)]
         if (fields := _fields(value)) is not None:
             return {
-                capped(str(name)): self._field(name, item, depth) for name, item in self._while_room(fields)
+                self._text(str(name)): self._field(name, item, depth)
+                for name, item in self._while_room(fields)
             }
         if isinstance(value, (*_AS_TEXT, numbers.Number)):
             return str(value)
@@ -78,8 +80,12 @@ class _Walk:
         # Nothing else is asked for its text: that may run a query, read a stream or show a password.
         return MASK if hasattr(type(value), "get_secret_value") else _kind(value)
 
+    def _text(self, text: str) -> str:
+        self.room -= len(text) + 1
+        return well_formed(text) if len(text) < MIN_LENGTH else capped(text)
+
     def _field(self, name: Any, value: Any, depth: int) -> Any:
-        self.room -= 4
+        self.room -= 2
         harmless = value is None or type(value) is bool or (type(value) is int and "tokens" in str(name))
         if type(name) is str and not harmless and _named_like_secret(name[:200]):
             return MASK
