@@ -67,6 +67,7 @@ _SYNONYMS = {
     "[": "(",
     "]": ")",
 }
+_PHRASES = {"to the power of": "^", "divided by": "/", "multiplied by": "*", "squared": "^2", "cubed": "^3"}
 _FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 _SUPERSCRIPTS = str.maketrans("⁻⁰¹²³⁴⁵⁶⁷⁸⁹", "-0123456789")
 _DIGITS = r"(?:[0-9]+(?:_[0-9]+)*\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]+)?"
@@ -84,6 +85,7 @@ def calculate(expression: str) -> str:
     if len(expression) > MAX_CHARS:
         raise ToolError(f"The expression is over {MAX_CHARS:,} characters long.")
     text = expression.translate(_FULL_WIDTH).lower().replace("math.", "")
+    text = re.sub("|".join(_PHRASES), lambda phrase: f"{_PHRASES[phrase[0]]} ", text)
     text = re.sub("[⁻⁰¹²³⁴⁵⁶⁷⁸⁹]+", lambda run: f"^({run[0].translate(_SUPERSCRIPTS)})", text)
     if len(set(re.findall("[$€£¥₹]", text))) > 1:
         raise ToolError("The amounts are in different currencies. Convert them to one first.")
