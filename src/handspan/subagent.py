@@ -6,14 +6,17 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from handspan.core.closing import calls_made, marks_for_caller
 from handspan.core.decisions import Decision, Delegate
 from handspan.core.driver import Driver
+from handspan.core.execution import report
 from handspan.core.inputs import user_message
 from handspan.core.loop import Run
 from handspan.core.setup import Setup
+from handspan.tools.values import to_text
 from handspan.types.calls import ToolOutput
 from handspan.types.context import Context
-from handspan.types.errors import ConversationBusy, RunError, StoreError
+from handspan.types.errors import BadTool, ConversationBusy, RunError, StoreError
 from handspan.types.messages import Marks
 from handspan.types.middleware import CallPaused
 from handspan.types.store import RunKey
@@ -48,41 +51,39 @@ class SubAgent(Delegate):
         if _depth(caller) >= MAX_DEPTH:
             return ToolOutput(f"Agents may call agents only {MAX_DEPTH} levels deep.", Marks(), "error")
         inherited = Marks(caller.state.read_untrusted, caller.state.transcript.in_doubt())
-        run = self.inner_run(ctx)
+        run, prompt = self.inner_run(ctx), user_message(ctx.arguments["prompt"])
         try:
-            result = await Driver(
-                run, replace(user_message(ctx.arguments["prompt"]), marks=inherited)
-            ).drive()
+            result = await Driver(run, replace(prompt, marks=inherited)).drive()
         except (StoreError, ConversationBusy):
             raise
         except RunError as error:
-            done = "".join(
-                f" It had called {call.name} ({call.status})." for call in error.result.tool_calls[-20:]
-            )
-            return ToolOutput(
-                f"The agent failed with {type(error).__name__}.{done}", _marks(run, inherited), "error"
-            )
+            text = f"The agent failed with {type(error).__name__}.{calls_made(run.state)}"
+            trace = report(f"The agent {self.name!r} failed", error)
+            return ToolOutput(text, marks_for_caller(run.state), "error", trace)
         if result.status == "paused":
             raise CallPaused(*(replace(each, id=f"{ctx.call_id}/{each.id}") for each in result.pending))
-        return ToolOutput(result.output, _marks(run, inherited))
+        answer = result.output
+        if result.status == "limited":
+            answer = (
+                f"The agent reached its step limit, and may not have finished. It said: {to_text(answer)}"
+            )
+        return ToolOutput(answer, marks_for_caller(run.state))
+
+    def check(self) -> None:
+        super().check()
+        if self.effect != "idempotent" or self.timeout or self.retries or self.fallback is not None:
+            raise BadTool(
+                f"The agent {self.name!r} takes no effect, timeout, retries or fallback as a tool. "
+                "Set those on its tools, and its time in Limits(seconds=)."
+            )
 
     async def forward(self, ctx: Context[Any], decisions: Sequence[Decision]) -> None:
         await Driver(self.inner_run(ctx), decisions=decisions).decide()
 
     def inner_run(self, ctx: Context[Any]) -> Run:
-        key = RunKey(ctx.user, f"{ctx.run_id}/{ctx.call_id}", ctx.conversation, parent=ctx.run_id)
+        key = RunKey(ctx.user, ctx.inner_run_id, ctx.conversation, parent=ctx.run_id)
         return Run(replace(self._setup(), store=ctx.run.setup.store), key, ctx.deps, parent=ctx.run)
 
 
 def _depth(run: Run) -> int:
     return 1 + _depth(run.parent) if run.parent else 0
-
-
-def _marks(run: Run, inherited: Marks) -> Marks:
-    transcript = run.state.transcript
-    doubted = transcript.in_doubt()
-    return Marks(
-        untrusted=transcript.untrusted,
-        unknown=tuple(name for id, names in transcript.unknown.items() if id for name in names),
-        cleared=tuple(name for name in inherited.unknown if name not in doubted),
-    )

@@ -197,3 +197,9 @@ async def test_a_prompt_can_be_marked_untrusted():
     agent, ledger = bank(call("refund", amount=1))
     assert "from an email" in (await agent.run("Refund me.", untrusted="an email")).pending[0].reason
     assert ledger == []
+
+
+async def test_a_result_settled_by_hand_keeps_its_tools_mark():
+    agent, ledger = bank(call("search"), call("refund", amount=1), extra=[search.configure(approval=True)])
+    paused = await agent.run("go")
+    assert (await agent.resume(paused.run_id, results={"call_1": "pasted"})).status == "paused" and not ledger

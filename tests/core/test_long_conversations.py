@@ -4,9 +4,11 @@ import re
 import msgspec
 import pytest
 
-from handspan import Agent, Limits, ModelError, tool
+from handspan import Agent, IncompleteAnswer, Limits, ModelError, tool
+from handspan.middleware import Reply
 from handspan.testing import MemoryStore, ScriptedModel, call
 from handspan.types.errors import ContextOverflow
+from handspan.types.messages import AssistantMessage
 from tests.support.histories import assert_valid, told
 
 fetch = tool(lambda size: "x" * size, name="fetch", effect="read", untrusted=True)
@@ -98,3 +100,10 @@ async def test_the_model_pages_through_a_capped_result():
     assert "".join(page.partition("\n[")[0] for page in told(model)) == text
     assert max(map(len, told(model))) <= 1000
     assert [spec.name for spec in model.requests[0].tools] == ["dump"]
+
+
+async def test_a_refusal_is_no_summary():
+    refusal = Reply(AssistantMessage("I cannot help."), stop="refused")
+    history = [{"role": role, "content": "words " * 100} for role in ("user", "assistant") * 5]
+    with pytest.raises(IncompleteAnswer, match="no whole summary"):
+        await Agent(ScriptedModel(ContextOverflow("too long"), refusal)).run("go", history=history)

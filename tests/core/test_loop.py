@@ -22,6 +22,7 @@ from handspan import (
 )
 from handspan.events import RunFinished, TextDelta, TextReset, ToolFinished, ToolStarted
 from handspan.middleware import Call, Reply
+from handspan.runtime.background import drain
 from handspan.testing import MemoryStore, ScriptedModel, call, override
 from handspan.types.messages import AssistantMessage
 from tests.support.histories import assert_valid, statuses, told
@@ -352,3 +353,31 @@ async def test_an_agent_is_immutable_but_can_be_overridden():
     with override(agent, model=ScriptedModel("ok"), store=MemoryStore()):
         assert (await agent.run("go")).output == "ok"
     assert agent.model.name == "anthropic:claude-haiku-4-5"
+
+
+async def test_no_write_starts_beside_one_that_could_not_be_stopped():
+    release, shipped = threading.Event(), []
+    tools = [
+        tool(lambda: release.wait(30), name="debit", timeout=0.05),
+        tool(lambda: shipped.append(1), name="ship"),
+    ]
+    result = await Agent(ScriptedModel([call("debit"), call("ship")], "ok"), tools=tools).run("go")
+    release.set()
+    assert statuses(result) == ["unknown", "error"] and not shipped
+
+
+async def test_a_write_that_outlasts_the_run_is_among_its_calls():
+    async def pay():
+        await asyncio.sleep(0.5)
+
+    with pytest.raises(LimitExceeded) as caught:
+        await Agent(ScriptedModel(call("pay")), tools=[pay], limits=Limits(seconds=0.2)).run("go")
+    assert statuses(caught.value.result) == ["unknown"]
+    await drain()
+
+
+async def test_another_agent_cannot_drive_a_run():
+    shop = Agent(ScriptedModel("ok"), name="shop", store=MemoryStore())
+    await shop.run("go", run_id="r")
+    with pytest.raises(RunNotFound, match="'shop'"):
+        await shop.replace(name="other").resume("r")

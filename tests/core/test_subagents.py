@@ -99,7 +99,7 @@ async def test_the_next_turn_waits_for_a_write_inside_a_cancelled_call():
     await agent.run("well?", conversation="c")
     inner = await agent.store.run(f"{run.run_id}/call_1")
     assert (inner.info.status, inner.info.calls) == ("cancelled", 1)
-    assert "unknown" in told(agent.model)[0]
+    assert "refund (ok)" in told(agent.model)[0]
 
 
 async def test_depth_is_bounded():
@@ -113,3 +113,19 @@ async def test_depth_is_bounded():
     )
     agent = Agent(model, tools=[Itself()])
     assert "5 levels" in (await agent.run("go")).output
+
+
+async def test_a_new_message_keeps_what_a_paused_sub_agent_did():
+    inner = [call("refund", amount=9000), call("refund"), call("refund")]
+    agent, ledger = team([ask, ask], inner, timeout=0.05)
+    await agent.run("go", conversation="c")
+    again = await agent.run("hurry", conversation="c")
+    assert "refund (unknown)" in told(agent.model)[0]
+    assert again.status == "paused" and len(ledger) == 1
+
+
+async def test_its_rate_is_not_charged_again_on_a_resume():
+    agent, ledger = team([ask, "ok"], [call("refund"), "refunded"], approval=True)
+    agent = agent.replace(tools=[agent.tools[0].configure(rate=1)])
+    paused = await agent.run("go")
+    assert statuses(await agent.resume(paused.run_id, approve=[paused.pending[0].id])) == ["ok"] and ledger

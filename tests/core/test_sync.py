@@ -114,3 +114,9 @@ def test_ctrl_c_cancels_the_run_and_the_write_ends_before_exit(entry):
     with pytest.raises(subprocess.TimeoutExpired):
         process.wait(1)
     assert process.communicate("\n", timeout=60) == ("paid\n", "")
+
+
+def test_exiting_in_a_hook_reaches_the_caller_and_the_loop_lives_on():
+    with pytest.raises(SystemExit):
+        Agent(ScriptedModel(), instructions=lambda ctx: sys.exit(3)).run_sync("go")
+    assert Agent(ScriptedModel("ok")).run_sync("go").output == "ok"

@@ -191,7 +191,7 @@ async def test_a_huge_result_is_capped_with_a_marker_and_files_are_attached():
 
 @pytest.mark.parametrize("source", ["environment", "deps"])
 async def test_a_known_secret_reaches_no_model_store_log_or_error(source, monkeypatch, caplog):
-    deps = {"account": Account(token=KEY)} if source == "deps" else None
+    deps = {"accounts": [Account(token=KEY)]} if source == "deps" else None
     if source == "environment":
         monkeypatch.setenv("SHOP_API_KEY", KEY)
     url = f"https://api.example/v1?key={quote(KEY, safe='')}"
@@ -246,3 +246,19 @@ print(asyncio.run(Agent(ScriptedModel(), tools=[tool(f, timeout=2)]).call_tool("
     await process.stdout.readuntil(b"(Pdb)")
     await asyncio.sleep(2.5)
     assert (await process.communicate(b"c\n"))[0].split() == [b"ok"]
+
+
+@pytest.mark.parametrize(
+    ("cause", "status"), [(ConnectionResetError(), "unknown"), (ConnectionRefusedError(), "error")]
+)
+async def test_a_write_is_unknown_when_its_request_may_have_got_through(cause, status):
+    def pay():
+        raise RuntimeError("The payment failed.") from ExceptionGroup("tasks", [cause])
+
+    assert (await caller(pay)()).status == status
+
+
+async def test_lazy_values_inside_a_result_are_read_once_and_may_fail():
+    use = caller(lambda n: {"orders": (6 // each for each in (n, 2))}, effect="read", cache=True)
+    assert [(await use(n=1)).result for _ in range(2)] == [{"orders": [6, 3]}] * 2
+    assert (await use(n=0)).status == "error"

@@ -216,3 +216,31 @@ def test_a_broken_schema_is_refused_when_the_agent_is_built(schema):
 def test_two_tools_cannot_share_a_name():
     with pytest.raises(ConfigError, match="Two tools"):
         Agent(ScriptedModel(), tools=[Risk(), Risk()])
+
+
+def test_wrapping_a_tool_cannot_drop_its_checks():
+    pay = tool(lambda account, amount: None, name="pay", approval=True)
+    for wrapped in (functools.partial(pay, account="a"), functools.wraps(pay)(lambda **given: pay(**given))):
+        with pytest.raises(ConfigError, match="outermost"):
+            Agent(ScriptedModel(), tools=[wrapped])
+
+
+async def test_calling_super_keeps_a_subclasses_checks():
+    class Desk:
+        @tool
+        def refund(self, amount: int):
+            return amount
+
+    class CarefulDesk(Desk):
+        @tool(authorize=lambda ctx: ctx.arguments["amount"] < 10)
+        def refund(self, amount: int):
+            return super().refund(amount)
+
+    desk = CarefulDesk()
+    assert [(await use(desk.refund, {"amount": n})).status for n in (5, 5000)] == ["ok", "denied"]
+
+
+async def test_a_default_is_not_copied():
+    ledger = []
+    await use(tool(lambda n, into=ledger: into.append(n), name="f"), {"n": 1})
+    assert ledger == [1]

@@ -46,6 +46,7 @@ class _Commands(click.Group):
             formatter.write_dl(list(COMMANDS.items()))
 
     def invoke(self, ctx: click.Context) -> object:
+        sys.stdin = sys.stdin or open(os.devnull)  # noqa: SIM115 - None when it was closed
         try:
             _read_dotenv()
             if collector := os.environ.get("HANDSPAN_TRACE"):

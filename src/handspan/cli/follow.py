@@ -1,5 +1,6 @@
 """Shows a run at the terminal as it happens, and asks for approvals."""
 
+import contextlib
 import logging
 import shlex
 import sys
@@ -48,6 +49,7 @@ class Display:
     def __init__(self, as_json: bool = False) -> None:
         self._as_json = as_json
         self._live = sys.stdout.isatty() and not as_json
+        self._out = sys.stdout
         self._turn_text: list[str] = []
         if not logging.getLogger("handspan").hasHandlers():
             logging.getLogger("handspan").addHandler(_ToolErrors())
@@ -57,7 +59,7 @@ class Display:
             case TextDelta():
                 self._turn_text.append(event.text)
                 if self._live:
-                    click.echo(printable(event.text), nl=False)
+                    click.echo(printable(event.text), self._out, nl=False)
             case TextReset():
                 if self.end_line():
                     note("(that text is dropped; trying again)")
@@ -72,7 +74,7 @@ class Display:
         shown = self._live and bool(self._turn_text)
         self._turn_text.clear()
         if shown:
-            click.echo()
+            click.echo(file=self._out)
         return shown
 
     def result(self, result: Result[Any]) -> None:
@@ -98,7 +100,8 @@ def follow(
     """Follow a run to its end, through every approval that the user at the terminal can give."""
     while True:
         try:
-            with stream:
+            # A tool's own prints are no part of the answer. At a terminal they stay, for pdb's sake.
+            with contextlib.redirect_stdout(sys.stdout if sys.stdout.isatty() else sys.stderr), stream:
                 for event in stream:
                     display.event(event)
                 result = stream.result()
@@ -134,6 +137,9 @@ def confirm(call: PendingCall) -> bool:
 def explain_pause(target: Target, result: Result[Any]) -> None:
     for call in result.pending:
         show_pending(call)
+    if target.store == "memory":
+        note("Paused, but the memory store ends with this command. To go on later, leave out --store memory.")
+        return
     words = [word for call in result.pending for word in ("--approve", call.id)]
     if any(call.needs_approver for call in result.pending):
         words += ["--by", "APPROVER"]

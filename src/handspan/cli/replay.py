@@ -11,7 +11,7 @@ import msgspec
 from handspan.cli import FAILED
 from handspan.cli.follow import Display, printable_json, show_pending
 from handspan.cli.options import Target, with_target
-from handspan.cli.runs import _find
+from handspan.cli.runs import find_run
 from handspan.cli.stepping import Console, Quit
 from handspan.cli.steps import say
 from handspan.debug import Recording, Replay, replay
@@ -88,7 +88,7 @@ def command(
 
 def _load(store: Store, run_id: str, user: str | None) -> Recording:
     newest = wait(store.runs(user=ALL if user is None else user, limit=1)) if run_id == "last" else []
-    info = newest[0] if newest else _find(store, run_id, user).info
+    info = newest[0] if newest else find_run(store, run_id, user).info
     return wait(Recording.load(store, info.run_id, user=info.user))
 
 

@@ -56,11 +56,12 @@ async def _complete(passage: Passage, begun: asyncio.Task[CallFinished | Asked |
 
 
 async def _in_order(run: "Run", writes: list[Call]) -> None:
-    held = False
+    held, behind = False, None
     for call in writes:
         if not run.state.is_waiting(call):
             # A task of its own, so that a cancel cannot tear the write or lose its result.
-            task = start_lasting(_complete(Passage(run, call, held)))
+            passage = Passage(run, call, held, behind)
+            task = start_lasting(_complete(passage))
             try:
                 await asyncio.shield(task)
             except asyncio.CancelledError:
@@ -69,6 +70,9 @@ async def _in_order(run: "Run", writes: list[Call]) -> None:
                 else:
                     task.cancel()
                 raise
+            done, tool = passage.executed, run.toolset.by_name[call.name]
+            if done and done.status == "unknown" and tool.blocks:
+                behind = call.name
         held = held or call.id not in run.state.results
 
 

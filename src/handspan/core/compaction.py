@@ -76,7 +76,7 @@ async def _summarise(run: "Run", messages: Sequence[ModelMessage], chars: int) -
     """Return a summary, unless it saves too little to be a step forward."""
     text = "\n".join(map(_line, messages))
     summary, done, piece = "", 0, len(text)
-    settings = replace(run.setup.settings, tool_choice="auto", stop=())
+    settings = replace(run.setup.settings, tool_choice="auto", stop=(), max_tokens=None)
     while done < len(text):
         prompt = (f"Summary so far:\n{summary}\n\nIt goes on:\n" if summary else "") + text[
             done : done + piece
@@ -91,9 +91,9 @@ async def _summarise(run: "Run", messages: Sequence[ModelMessage], chars: int) -
                 return None
             continue
         run.spend(reply)
-        if not reply.message.content.strip():
+        if reply.stop != "end" or not reply.message.content.strip():
             raise IncompleteAnswer(
-                "The conversation is too long, and the model gave no summary of it. Try again."
+                "The conversation is too long, and the model gave no whole summary of it. Try again."
             )
         summary, done = reply.message.content, done + piece
     assert run.state.started is not None

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from handspan.core.execution import verdict
-from handspan.core.pipeline import seal
+from handspan.core.pipeline import marked, seal
 from handspan.core.state import fold
 from handspan.runtime.secrets import redact
 from handspan.tools.base import Tool
@@ -50,10 +50,13 @@ def read_decisions(
     ):
         raise ConfigError("Write approve=[call id], deny={call id: reason} and results={call id: value}.")
     decisions = [
-        *(Decision(id, "approved", by) for id in dict.fromkeys(approve)),
+        *(Decision(id, "approved", by) for id in approve),
         *(Decision(id, "denied", by, reason) for id, reason in (deny or {}).items()),
         *(Decision(id, "settled", by, value) for id, value in (results or {}).items()),
     ]
+    if not all(isinstance(decision.call_id, str) for decision in decisions):
+        raise ConfigError("Name calls by their ids: approve=[call.id for call in result.pending].")
+    decisions = list({(each.call_id, each.verdict): each for each in decisions}.values())
     if len({decision.call_id for decision in decisions}) < len(decisions):
         raise ConfigError("A call has two decisions. Name each in only one of approve, deny and results.")
     return decisions
@@ -165,4 +168,4 @@ def _record(run: "Run", decision: Decision, call: Call | None) -> None:
         )
     else:
         done = ToolCall.of(call, decision.value)
-    run.record(CallFinished(*seal(done, run.setup.limits.result_chars)))
+    run.record(CallFinished(*seal(marked(run, done), run.setup.limits.result_chars)))

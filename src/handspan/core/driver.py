@@ -2,13 +2,14 @@
 
 import asyncio
 import contextvars
+import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from msgspec.structs import replace
-
+from handspan.core.closing import close_calls
 from handspan.core.decisions import Decision, record_decisions
 from handspan.core.execution import report
+from handspan.core.inputs import redacted
 from handspan.core.loop import Run
 from handspan.core.result import Result
 from handspan.core.setup import wrap
@@ -18,7 +19,7 @@ from handspan.runtime.background import start_lasting
 from handspan.runtime.deadline import Deadline, Expired
 from handspan.runtime.secrets import RUN_SECRETS, redact, secrets_in
 from handspan.tools.values import well_formed
-from handspan.types.entries import CallFinished, Ended, Entry, Started, Status
+from handspan.types.entries import Ended, Entry, Started, Status
 from handspan.types.errors import (
     ConfigError,
     ConversationBusy,
@@ -58,7 +59,7 @@ class Driver:
         secrets = secrets_in(run.ctx.deps)
         token = RUN_SECRETS.set(secrets) if secrets else None
         if secrets and self.prompt:
-            self.prompt = replace(self.prompt, content=redact(self.prompt.content))
+            self.prompt, self.history = redacted(self.prompt), tuple(map(redacted, self.history))
         try:
             await self._open()
             layers = (*OBSERVERS, *run.setup.middleware)
@@ -72,7 +73,8 @@ class Driver:
             error.result = await self._abort("failed", str(error))
             if error is cause:
                 raise
-            raise error from (cause if redact(repr(cause)) == repr(cause) else None)
+            trace = "".join(traceback.format_exception(cause))
+            raise error from (cause if redact(trace) == trace else None)
         except GeneratorExit:  # the event loop is gone, as in a crash
             raise
         except BaseException:
@@ -111,6 +113,10 @@ class Driver:
         if journal.entries:
             run.state = fold([*journal.earlier, *journal.entries])
             assert run.state.started is not None
+            if (agent := run.state.started.agent) != run.setup.name:
+                raise RunNotFound(
+                    f"That run belongs to the agent {agent!r}, not {run.setup.name!r}. Use that agent."
+                )
             run.notes = dict(run.state.started.notes)
             self._was_paused = bool(run.state.pending())
         elif journal.earlier:
@@ -160,8 +166,10 @@ class Driver:
             raise ConversationBusy(
                 "A call in this conversation waits for an approver. Wait for the decision, or deny the call."
             )
-        closing = _closing_entries(previous, "cancelled", "the user sent a new message")
-        await self.run.journal.amend(closing)
+        run = self.run
+        closed = await close_calls(run.setup.store, run.key.user, previous, "the user sent a new message")
+        closing: list[Entry] = [*closed, Ended("cancelled")]
+        await run.journal.amend(closing)
         for entry in closing:
             apply(previous, entry)
 
@@ -196,18 +204,15 @@ class Driver:
         if self.accepted and self._was_paused and run.state.pending():
             run.end("paused")  # requests for approval outlive a resume that went wrong
         elif self.accepted:
-            for entry in _closing_entries(run.state, status, f"the run {status}", error):
+            why = "the run failed" if status == "failed" else "the run was cancelled"
+            for entry in await close_calls(run.setup.store, run.key.user, run.state, why):
                 run.record(entry)
+            run.record(Ended(status, error))
         try:
             await run.journal.close()
         except StoreError as failure:
             if error is None:
                 report("The end of a cancelled run could not be stored", failure)
-
-
-def _closing_entries(state: State, status: Status, why: str, error: str | None = None) -> list[Entry]:
-    closed: list[Entry] = [CallFinished(state.unfinished(call, why)) for call in state.open_calls()]
-    return [*closed, Ended(status, error)]
 
 
 def _as_run_error(cause: Exception) -> RunError:

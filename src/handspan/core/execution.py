@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import logging
+import re
 import traceback
 from collections.abc import AsyncIterator, Hashable
 from typing import Any
@@ -14,7 +15,7 @@ from handspan.runtime import threads
 from handspan.runtime.deadline import Deadline, Expired
 from handspan.runtime.secrets import redact
 from handspan.tools.base import Tool
-from handspan.tools.values import is_lazy, read_lazy, to_text, well_formed
+from handspan.tools.values import holds_lazy, read_lazy, to_text, well_formed
 from handspan.types.calls import ToolCall, ToolOutput
 from handspan.types.context import Context
 from handspan.types.errors import InvalidArguments, OutcomeUnknown, ToolError, Unavailable
@@ -24,6 +25,8 @@ log = logging.getLogger("handspan")
 
 FIRST_RETRY_SECONDS = 0.1
 LONGEST_RETRY_SECONDS = 5.0
+# By name, since the errors of requests, httpx and aiohttp share no base class with the built-in ones.
+_NO_ANSWER = re.compile("Timeout|Disconnected|ConnectionReset|IncompleteRead|RemoteProtocol|ClientPayload")
 
 
 async def execute(tool: Tool, ctx: Context[Any], call: Call) -> ToolCall:
@@ -48,7 +51,9 @@ async def execute(tool: Tool, ctx: Context[Any], call: Call) -> ToolCall:
 
 def _finished(call: Call, value: Any) -> ToolCall:
     if type(value) is ToolOutput:
-        return replace(ToolCall.of(call, value.value, value.status), marks=value.marks)
+        return replace(
+            ToolCall.of(call, value.value, value.status), marks=value.marks, traceback=value.traceback
+        )
     return ToolCall(call.id, call.name, call.arguments, "ok", value)
 
 
@@ -60,7 +65,7 @@ async def _attempt(tool: Tool, ctx: Context[Any], seconds: float) -> Any:
             if type(value) is not str:
                 if isinstance(value, AsyncIterator):
                     value = [item async for item in value]
-                elif is_lazy(value):
+                elif holds_lazy(value):
                     value = await threads.in_thread(read_lazy, value)
     except asyncio.CancelledError as error:
         if deadline.task_was_cancelled():
@@ -111,10 +116,16 @@ def failure(call: Call, error: BaseException, is_write: bool = False) -> ToolCal
     return replace(ToolCall.of(call, text, "error"), traceback=trace)
 
 
-def _hides_outcome(error: BaseException) -> bool:
-    # The HTTP clients' timeouts (requests, httpx) do not derive from TimeoutError.
-    timed_out = any("Timeout" in kind.__name__ for kind in type(error).__mro__)
-    return timed_out or isinstance(error, OutcomeUnknown)
+def _hides_outcome(error: BaseException | None, depth: int = 10) -> bool:
+    """Whether a request may have got through, by this error or the ones behind it."""
+    if error is None or not depth or isinstance(error, ToolError):
+        return isinstance(error, OutcomeUnknown)
+    if any(_NO_ANSWER.search(kind.__name__) for kind in type(error).__mro__):
+        return True
+    behind = (
+        error.exceptions if isinstance(error, BaseExceptionGroup) else [error.__cause__ or error.__context__]
+    )
+    return any(_hides_outcome(each, depth - 1) for each in behind)
 
 
 def report(what: str, error: BaseException) -> str:

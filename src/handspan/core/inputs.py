@@ -1,11 +1,13 @@
 """Turns what an application passes, a prompt and perhaps a history, into valid messages."""
 
+import re
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
+from handspan.core.transcript import PAGING_TOOL
 from handspan.runtime.secrets import redact
 from handspan.tools.values import well_formed
 from handspan.types.errors import ConfigError
@@ -19,6 +21,10 @@ from handspan.types.messages import (
     ToolMessage,
     UserMessage,
 )
+
+M = TypeVar("M", bound=Message)
+
+_PAGING_HINT = re.compile(rf" For more, call {PAGING_TOOL} with [^\n]*\]$")
 
 
 def user_message(prompt: Prompt, untrusted: str | None = None) -> UserMessage:
@@ -41,7 +47,14 @@ def read_history(history: Iterable[Any]) -> tuple[Message, ...]:
             f"history= is not a list of messages: {error}. Pass an earlier result's .messages, or items "
             'such as {"role": "user", "content": "Hi"}. System text goes in instructions=.'
         ) from error
-    return tuple(_paired(messages))
+    return tuple(map(redacted, _paired(messages)))
+
+
+def redacted(message: M) -> M:
+    """What the model wrote is kept as written."""
+    text = well_formed(message.content)
+    text = text if isinstance(message, AssistantMessage) else redact(text)
+    return message if text is message.content else replace(message, content=text)
 
 
 def unused_id(wanted: str, position: int, *taken: Any) -> str:
@@ -54,7 +67,7 @@ def unused_id(wanted: str, position: int, *taken: Any) -> str:
 def _paired(messages: list[Message]) -> Iterator[Message]:
     seen: set[str] = set()
     for index, message in enumerate(messages):
-        if isinstance(message, AssistantMessage):
+        if isinstance(message, AssistantMessage) and message.calls:
             found: list[ToolMessage] = []
             while (index := index + 1) < len(messages) and isinstance(after := messages[index], ToolMessage):
                 found.append(after)
@@ -62,10 +75,10 @@ def _paired(messages: list[Message]) -> Iterator[Message]:
             calls = (
                 replace(call, id=result.call_id) for call, result in zip(message.calls, results, strict=True)
             )
-            yield replace(message, calls=tuple(calls)) if results else message
+            yield replace(message, calls=tuple(calls))
             yield from results
         elif not isinstance(message, ToolMessage):
-            yield replace(message, content=redact(message.content))
+            yield message
 
 
 def _take_result(call: Call, found: list[ToolMessage], seen: set[str]) -> ToolMessage:
@@ -77,4 +90,5 @@ def _take_result(call: Call, found: list[ToolMessage], seen: set[str]) -> ToolMe
     id = unused_id(call.id, len(seen), seen)
     seen.add(id)
     marks = result.marks or (Marks(unknown=(call.name,)) if result.status == "unknown" else None)
-    return replace(result, call_id=id, content=redact(result.content), marks=marks)
+    # The rest of a capped result is in a store, if anywhere.
+    return replace(result, call_id=id, content=_PAGING_HINT.sub("]", result.content), marks=marks)

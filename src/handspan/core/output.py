@@ -21,9 +21,10 @@ class Output:
         """`kind` is a type, or a JSON Schema."""
         self.kind = kind
         schema, self._read = _schema_reader(kind) if isinstance(kind, dict) else _type_reader(kind)
-        definitions = schema.pop("$defs", None)
-        if definitions and "$ref" in schema:  # a recursive model
-            schema = dict(definitions[schema["$ref"].rpartition("/")[2]])
+        shared: dict[str, Any] = {key: schema.pop(key) for key in ("$defs", "definitions") if key in schema}
+        _, section, name = [*schema.get("$ref", "").split("/"), "", ""][:3]
+        if name in shared.get(section, ()):  # a recursive model
+            schema = dict(shared[section][name])
         # Providers take only an object at the root.
         self._wrapped = schema.get("type") != "object"
         if self._wrapped:
@@ -33,11 +34,11 @@ class Output:
                 "required": ["value"],
                 "additionalProperties": False,
             }
-        self.spec = ToolSpec("answer", "", schema | {"$defs": definitions} if definitions else schema)
+        self.spec = ToolSpec("answer", "", schema | shared)
 
     def parse(self, text: str) -> Any:
         """Return the value, or raise `ValueError` with words for the model."""
-        if fenced := _FENCED.search(text):
+        if "```" in text and (fenced := _FENCED.search(text)):
             text = fenced[1]
         if self._wrapped:
             with contextlib.suppress(msgspec.DecodeError, KeyError, RecursionError):

@@ -24,7 +24,7 @@ from handspan.types.calls import PendingCall, ToolCall
 from handspan.types.context import SPANS, Context, Spans
 from handspan.types.entries import Asked, CallFinished, CallStarted
 from handspan.types.errors import StoreError
-from handspan.types.messages import Call, Marks
+from handspan.types.messages import Call, Marks, too_deep
 from handspan.types.middleware import OBSERVERS, CallPaused
 
 if TYPE_CHECKING:
@@ -34,12 +34,17 @@ _NO_MARKS = Marks()
 
 
 class Passage:
-    """One call on its way through. A `held` write is checked, but an earlier write keeps it from running."""
+    """One call on its way through.
 
-    def __init__(self, run: "Run", call: Call, held: bool = False) -> None:
+    A write is checked but does not run while an earlier one waits for approval (`held`), or after one that
+    could not be stopped (`behind`).
+    """
+
+    def __init__(self, run: "Run", call: Call, held: bool = False, behind: str | None = None) -> None:
         self.run = run
         self.call = call
         self.held = held
+        self.behind = behind
         self.ctx = run.context_for(call)
         self.announced = False
         self.executed: ToolCall | None = None
@@ -62,7 +67,7 @@ class Passage:
         done = await wrap(self.run.setup.middleware, "tool", self.ctx, self._checked)(call)
         if self.executed and self.executed.marks and not done.marks:  # middleware cannot lose a mark
             done = replace(done, marks=self.executed.marks)
-        done, self.whole = seal(done, self.run.setup.limits.result_chars)
+        done, self.whole = seal(marked(self.run, done), self.run.setup.limits.result_chars)
         return done
 
     async def _checked(self, call: Call) -> ToolCall:
@@ -84,15 +89,12 @@ class Passage:
         approved = await self._approve(tool, call)
         if self.held:
             raise CallPaused
+        if self.behind and not approved:
+            text = f"The call did not run, as {self.behind} may still be running."
+            return ToolCall.of(call, text, "error")
         done = await self._cached(tool, call) if tool.cache else await self._limited(tool, call)
-        untrusted = tool.untrusted and self.executed is not None
-        if untrusted or (approved and approved.after_unknown):
-            marks = done.marks or _NO_MARKS
-            if untrusted:
-                marks = replace(marks, untrusted=(*marks.untrusted, tool.name))
-            if approved and approved.after_unknown:
-                marks = replace(marks, cleared=(*marks.cleared, tool.name))
-            self.executed = done = replace(done, marks=marks)
+        if approved and approved.after_unknown:
+            self.executed = done = replace(done, marks=replace(done.marks or _NO_MARKS, cleared=(tool.name,)))
         return done
 
     async def _approve(self, tool: Tool, call: Call) -> PendingCall | None:
@@ -143,7 +145,8 @@ class Passage:
         return done
 
     async def _limited(self, tool: Tool, call: Call) -> ToolCall:
-        if tool.rate_limit and (wait := tool.rate_limit.take(self.ctx.user)):
+        going_on = call.id in self.run.state.running
+        if tool.rate_limit and not going_on and (wait := tool.rate_limit.take(self.ctx.user)):
             return ToolCall.of(call, f"The rate limit is reached. Try again in {wait + 0.5:.0f} s.", "error")
         if tool.gate is None:
             return await self._recorded(tool, call)
@@ -157,7 +160,7 @@ class Passage:
         ):  # middleware asked twice
             return self.executed or ToolCall.of(call, UNKNOWN, "unknown")
         if (tool.effect == "write" or tool.delegates) and call.id not in run.state.running:
-            run.record(CallStarted(call.id))
+            run.record(CallStarted(call.id, self.ctx.inner_run_id if tool.delegates else None))
             try:
                 await run.journal.flush()
             except StoreError:
@@ -183,6 +186,15 @@ async def _asks_for_approval(tool: Tool, ctx: Context[Any]) -> bool:
     return tool.approver is not None if tool.approval is None else tool.approval
 
 
+def marked(run: "Run", call: ToolCall) -> ToolCall:
+    """An untrusted tool's result is untrusted whoever gave it: the tool, a cache, middleware or a person."""
+    tool = run.toolset.by_name.get(call.name)
+    if not (tool and tool.untrusted) or call.status in ("invalid", "denied"):
+        return call
+    marks = call.marks or _NO_MARKS
+    return replace(call, marks=replace(marks, untrusted=(*marks.untrusted, tool.name)))
+
+
 def seal(call: ToolCall, limit: int) -> tuple[ToolCall, str | None]:
     """Encode, redact and cap a result. Also return its whole text, if it was capped."""
     value, media = (call.result, ()) if type(call.result) is str else split_media(call.result)
@@ -193,5 +205,6 @@ def seal(call: ToolCall, limit: int) -> tuple[ToolCall, str | None]:
         result, whole = page(text, call.id, 0, limit), text[:MAX_KEPT_CHARS]
     elif type(value) is not str:
         with contextlib.suppress(msgspec.DecodeError, RecursionError):  # masking a number breaks the JSON
-            result = msgspec.json.decode(text)
+            data = msgspec.json.decode(text)
+            result = text if too_deep(data) else data
     return replace(call, result=result, media=media or call.media), whole

@@ -2,9 +2,10 @@
 
 import copy
 from functools import cached_property
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic
 
 import msgspec
+from typing_extensions import TypeVar
 
 from handspan.core.state import State
 from handspan.tools.values import to_text
@@ -13,7 +14,7 @@ from handspan.types.entries import Status
 from handspan.types.errors import RunPaused
 from handspan.types.model import Usage
 
-T = TypeVar("T", covariant=True)
+T = TypeVar("T", covariant=True, default=Any)
 
 
 class Result(Generic[T]):
@@ -52,8 +53,14 @@ class Result(Generic[T]):
 
     @cached_property
     def tool_calls(self) -> list[ToolCall]:
-        """This run's finished calls, in call order."""
-        results = self._state.results
+        """This run's calls, in call order. A write that outlasts a cancel is `unknown` here."""
+        state, results = self._state, self._state.results
+        if self.status != "paused":
+            results = results | {
+                call.id: state.unfinished(call, "the run stopped")
+                for call in state.open_calls()
+                if call.id in state.running
+            }
         return copy.deepcopy([results[id] for id in self._state.transcript.calls if id in results])
 
     @cached_property

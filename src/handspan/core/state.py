@@ -44,7 +44,7 @@ class State:
         self.transcript = transcript
         self.spending = Spending()
         self.results: dict[str, ToolCall] = {}
-        self.running: set[str] = set()
+        self.running: dict[str, str | None] = {}  # call id: the id of its inner run
         self.asked: dict[str, tuple[PendingCall, ...]] = {}
         self.decided: dict[str, Decided] = {}
 
@@ -60,11 +60,10 @@ class State:
 
     def unfinished(self, call: Call, why: str) -> ToolCall:
         """The result of a call that the run leaves open."""
-        if self.is_waiting(call):
-            part = "A step of this call" if call.id in self.running else "The call"
-            return ToolCall.of(call, f"{part} was not approved, and did not run: {why}.", "denied")
         if call.id in self.running:
             return ToolCall.of(call, UNKNOWN, "unknown")
+        if self.is_waiting(call):
+            return ToolCall.of(call, f"The call was not approved, and did not run: {why}.", "denied")
         return ToolCall.of(call, f"The call did not finish: {why}.", "error")
 
 
@@ -92,7 +91,7 @@ def apply(state: State, entry: Entry) -> None:
         case Ended():
             state.ended, state.mistakes = entry, 0
         case CallStarted():
-            state.running.add(entry.call_id)
+            state.running[entry.call_id] = entry.inner_run
         case Asked():
             state.asked[entry.call_id] = entry.pending
             for pending in entry.pending:

@@ -1,18 +1,22 @@
 """Keeps known secrets out of text that reaches a model, a store, a span, a log or an error."""
 
+import contextlib
 import json
 import os
 import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
-from itertools import islice
+from itertools import chain, islice
+from types import ModuleType
 from typing import Any
 from urllib.parse import quote, quote_plus
 
 MASK = "[redacted]"
 # Shorter values, such as "postgres", are ordinary words too.
 MIN_LENGTH = 12
+# How far deps are searched: levels, objects on a level, and items of one collection.
+DEPS_DEPTH, DEPS_WIDTH, DEPS_ITEMS = 3, 2000, 100
 
 _SECRET_NAME = re.compile(
     r"(?:KEY|TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL)S?(?![A-Z])"
@@ -58,28 +62,37 @@ def redact(text: str) -> str:
 
 
 def secrets_in(deps: object) -> tuple[str, ...]:
-    """Find the `SecretStr` values near the top of the application's deps."""
+    """Find the `SecretStr` and `SecretBytes` values near the top of the application's deps."""
     types = sys.modules.get("pydantic.types")
-    return _spellings(_secret_values(deps, types.SecretStr, depth=3)) if types and deps is not None else ()
-
-
-def _secret_values(value: Any, secret_type: Any, depth: int) -> Iterator[str]:
-    if issubclass(type(value), secret_type):
-        yield value.get_secret_value()
-    elif depth and not issubclass(type(value), str | int | float | list | type):
-        for child in islice(_children(value), 64):
-            yield from _secret_values(child, secret_type, depth - 1)
+    if deps is None or types is None or not hasattr(types, "SecretBytes"):
+        return ()
+    found: list[str | bytes] = []
+    level: list[Any] = [deps]
+    for depth in range(DEPS_DEPTH, -1, -1):
+        secrets = [each for each in level if issubclass(type(each), (types.SecretStr, types.SecretBytes))]
+        found += [each.get_secret_value() for each in secrets]
+        level = list(islice(chain.from_iterable(map(_children, level)), DEPS_WIDTH)) if depth else []
+    return _spellings(each.decode(errors="replace") if isinstance(each, bytes) else each for each in found)
 
 
 def _children(value: Any) -> Iterable[Any]:
-    if type(value) is dict:
-        return tuple(islice(value.values(), 64))
-    if issubclass(type(value), tuple):
-        return tuple(value[:64])
-    try:
-        return tuple(object.__getattribute__(value, "__dict__").values())
-    except AttributeError:
-        return (getattr(value, name, None) for name in getattr(type(value), "__slots__", ()))
+    """What an object holds, read without running its code, which might be a query."""
+    kind = type(value)
+    if issubclass(kind, (str, bytes, int, float, type, ModuleType)):
+        return ()
+    if issubclass(kind, dict):
+        return tuple(islice(dict.values(value), DEPS_ITEMS))
+    if issubclass(kind, (list, tuple)):
+        return tuple(islice(value, DEPS_ITEMS))
+    held = []
+    for base in kind.__mro__[:-1]:
+        slots = vars(base).get("__slots__", ())
+        for name in [slots] if isinstance(slots, str) else slots:
+            with contextlib.suppress(AttributeError):
+                held.append(object.__getattribute__(value, name))
+    with contextlib.suppress(AttributeError):
+        held += object.__getattribute__(value, "__dict__").values()
+    return held
 
 
 def _environment_secrets() -> Iterator[str]:

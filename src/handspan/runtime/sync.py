@@ -26,9 +26,17 @@ def submit(work: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
     with _Shared.lock:
         if _Shared.loop is None:
             _Shared.loop = asyncio.new_event_loop()
-            _Shared.thread = threading.Thread(target=_Shared.loop.run_forever, name="handspan", daemon=True)
+            _Shared.thread = threading.Thread(
+                target=_serve, args=(_Shared.loop,), name="handspan", daemon=True
+            )
             _Shared.thread.start()
     return asyncio.run_coroutine_threadsafe(work, _Shared.loop)
+
+
+def _serve(loop: asyncio.AbstractEventLoop) -> None:
+    while True:  # a task hands these two to whoever awaits it, and also stops its loop with them
+        with contextlib.suppress(SystemExit, KeyboardInterrupt):
+            return loop.run_forever()
 
 
 def wait(work: Coroutine[Any, Any, T]) -> T:

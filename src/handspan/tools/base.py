@@ -100,6 +100,8 @@ class Tool:
             return f"effect must be 'read', 'idempotent' or 'write', not {self.effect!r}."
         if self.retries and self.effect == "write":
             return "a write runs at most once. To retry it, declare effect='idempotent' or 'read'."
+        if not (isinstance(self.cache, int | float) or callable(self.cache)):
+            return "`cache` is an option (True, seconds or a key function). Rename your own attribute."
         if self.cache and self.effect != "read":
             return "only a tool with effect='read' can be cached."
         for option in ("authorize", "approver"):
@@ -116,6 +118,11 @@ class Tool:
         if self.rate is not None and self.rate_limit is None:
             return f"rate must look like '10/minute' or (10, 60.0), not {self.rate!r}."
         return None
+
+    @property
+    def blocks(self) -> bool:
+        """Whether it runs on a thread, which a timeout cannot stop."""
+        return type(self).invoke is Tool.invoke and not inspect.iscoroutinefunction(self.execute)
 
     @cached_property
     def spec(self) -> ToolSpec:

@@ -1,6 +1,5 @@
 """Tools made from functions."""
 
-import contextlib
 import copy
 import functools
 import inspect
@@ -12,7 +11,7 @@ from typing import Any, Generic, ParamSpec, Self, TypeVar, Unpack, overload
 
 from handspan.runtime import threads
 from handspan.tools.base import Options, Tool
-from handspan.tools.signature import Signature
+from handspan.tools.signature import Signature, underlying
 from handspan.types.context import Context
 from handspan.types.errors import BadTool
 
@@ -28,6 +27,10 @@ class FunctionTool(Tool, Generic[P, R]):
     def __init__(self, function: Callable[P, R], scope: dict[str, Any] | None = None) -> None:
         if inspect.isclass(function):
             raise BadTool(f"{function.__name__} is a class. Pass an instance: {function.__name__}().")
+        if isinstance(inspect.unwrap(underlying(function), stop=lambda each: isinstance(each, Tool)), Tool):
+            raise BadTool(
+                "A decorator or a partial around a tool would skip its checks. Put @tool outermost."
+            )
         self._function: Callable[..., Any] = function
         self._unbound = _awaits_instance(function)
         self._signature = _signature_of(MethodType(function, self) if self._unbound else function, scope)
@@ -42,17 +45,24 @@ class FunctionTool(Tool, Generic[P, R]):
         result: R = self._function(*args, **kwargs)
         return result
 
-    def __set_name__(self, owner: type, name: str) -> None:
-        self._attribute = name
-
-    def __get__(self, instance: object, owner: type | None = None) -> Self:
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+    @overload
+    def __get__(self, instance: object, owner: type | None = None) -> "FunctionTool[..., R]": ...
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
         if instance is None or not self._unbound:
             return self
-        bound = copy.copy(self)
-        bound._function, bound._unbound = MethodType(self._function, instance), False
-        with contextlib.suppress(AttributeError):  # kept, so that its cache and rate last
-            vars(instance)[self._attribute] = bound
+        # Kept, so that its cache and rate last; not under its name, which would hide a subclass's override.
+        kept, key = getattr(instance, "__dict__", {}), f"_tool_{id(self)}"
+        bound = kept.get(key)
+        if bound is None or bound._function.__self__ is not instance:
+            bound = kept[key] = copy.copy(self)
+            bound._function, bound._unbound = MethodType(self._function, instance), False
         return bound
+
+    @property
+    def blocks(self) -> bool:
+        return not self._is_async
 
     def validate(self, arguments: dict[str, Any]) -> dict[str, Any]:
         return self._signature.validate(arguments)
@@ -73,7 +83,12 @@ def _awaits_instance(function: Any) -> bool:
     owner = getattr(function, "__qualname__", "").rpartition(".")[0]
     if not inspect.isfunction(function) or not owner or owner.endswith("<locals>"):
         return False
-    return next(iter(inspect.signature(function).parameters), None) == "self"
+    first = next(iter(inspect.signature(function).parameters), None)
+    if first == "cls":
+        raise BadTool(
+            f"@tool cannot mark a class method. Write tool({owner}.{function.__name__}) after the class."
+        )
+    return first == "self"
 
 
 def _signature_of(function: Callable[..., Any], scope: dict[str, Any] | None) -> Signature:

@@ -25,8 +25,8 @@ _typed_dict: Any = typing_extensions.TypedDict
 class Signature:
     def __init__(self, function: Callable[..., Any], scope: dict[str, Any] | None = None) -> None:
         """`scope` holds the local names that hints written as strings may use."""
-        self.name: str = getattr(_origin(function), "__name__", type(function).__name__)
-        self.description, notes = read_docstring(inspect.getdoc(_origin(function)) or "")
+        self.name: str = getattr(underlying(function), "__name__", type(function).__name__)
+        self.description, notes = read_docstring(inspect.getdoc(underlying(function)) or "")
         self.context_names: list[str] = []
         self.positional: list[Parameter] = []
         self._takes_extra = False
@@ -36,7 +36,7 @@ class Signature:
         for parameter in inspect.signature(function).parameters.values():
             if parameter.name in bound:
                 continue
-            hint = self._hint(parameter, _origin(function), scope)
+            hint = self._hint(parameter, underlying(function), scope)
             if parameter.kind is Parameter.POSITIONAL_ONLY:
                 self.positional.append(parameter)
             if _is_context(hint):
@@ -127,7 +127,7 @@ def _schema_generator() -> type:
     return Untitled
 
 
-def _origin(function: Any) -> Any:
+def underlying(function: Any) -> Any:
     while isinstance(function, functools.partial):
         function = function.func
     return function
@@ -135,6 +135,11 @@ def _origin(function: Any) -> Any:
 
 def _is_context(hint: Any) -> bool:
     kind = typing.get_origin(hint) or hint
+    if (
+        type(kind).__name__ == "TypeAliasType"
+        and (typing.get_origin(kind.__value__) or kind.__value__) is Context
+    ):
+        return True
     if isinstance(kind, type) and issubclass(kind, Context):
         return True
     return kind not in (list, dict, tuple, set) and any(map(_is_context, typing.get_args(hint)))
@@ -147,21 +152,25 @@ def _field(hint: Any, default: Any) -> Any:
 
     if isinstance(default, FieldInfo):
         return Annotated[hint, default]
+    if type(default).__hash__ is None:  # pydantic would hand the tool a copy
+        return NotRequired[Annotated[hint, Field(default_factory=lambda: default)]]
     return NotRequired[Annotated[hint, Field(default=default)]]
 
 
-def portable(hint: Any) -> Any:
+def portable(hint: Any, outer: tuple[Any, ...] = ()) -> Any:
     """Before Python 3.12, pydantic takes a TypedDict only from `typing_extensions`."""
-    if sys.version_info >= (3, 12):
+    if sys.version_info >= (3, 12) or hint in outer:  # of a recursive one, pydantic says what to do
         return hint
     if typing.is_typeddict(hint):
         fields = {
-            name: (Required if name in hint.__required_keys__ else NotRequired)[portable(field)]
+            name: (Required if name in hint.__required_keys__ else NotRequired)[
+                portable(field, (*outer, hint))
+            ]
             for name, field in typing.get_type_hints(hint, include_extras=True).items()
         }
         return _typed_dict(hint.__name__, fields)
     origin, given = typing.get_origin(hint), typing.get_args(hint)
-    arguments = tuple(map(portable, given))
+    arguments = tuple(portable(each, outer) for each in given)
     if all(map(operator.is_, arguments, given)):
         return hint
     return (Union if origin is types.UnionType else origin)[arguments if len(arguments) > 1 else arguments[0]]

@@ -36,6 +36,8 @@ class Toolset:
 
 def as_tools(items: Iterable[Any]) -> tuple[Tool | Source, ...]:
     """Accept anything that an agent's `tools` may hold."""
+    if type(items) is not list and (isinstance(items, Source | str) or not isinstance(items, Iterable)):
+        items = [] if items is None else [items]
     tools: list[Tool | Source] = []
     for item in items:
         if isinstance(item, (Tool, Source)):

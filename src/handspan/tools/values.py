@@ -30,15 +30,41 @@ def well_formed(text: str) -> str:
     return text if text.isascii() else text.encode(errors="replace").decode()
 
 
-def is_lazy(value: Any) -> bool:
-    """Whether reading the value may do work, as with a generator, a cursor or a query set."""
-    plain = (str, dict, list, tuple, set, frozenset, bytes, bytearray, memoryview, Mapping, enum.Enum)
-    return not isinstance(value, plain) and isinstance(value, Iterable)
+def holds_lazy(value: Any) -> bool:
+    """Whether reading the value may do work, as with a generator, a cursor or a query set inside it."""
+    try:
+        _lazy_finder.encode(value)
+    except Exception as error:
+        return isinstance(error, _Lazy)
+    return False
 
 
-def read_lazy(value: Any) -> Any:
-    simpler = _simpler(value)
-    return _simpler(simpler) if isinstance(simpler, Iterator) else simpler
+def read_lazy(value: Any, path: tuple[int, ...] = ()) -> Any:
+    """Read all that is lazy in it, once. What that raises is the tool's failure."""
+    if id(value) in path or len(path) > MAX_DEPTH or not holds_lazy(value):
+        return value
+    inner = (*path, id(value))
+    value = _fields(value)
+    if isinstance(value, Mapping):
+        return {key: read_lazy(item, inner) for key, item in value.items()}
+    if isinstance(value, list | tuple | set | frozenset):
+        return [read_lazy(item, inner) for item in value]
+    return read_lazy(_simpler(value), inner)
+
+
+class _Lazy(Exception):
+    pass
+
+
+def _stop_at_lazy(value: Any) -> None:
+    if isinstance(value, Iterable) and not isinstance(value, str) and not hasattr(value, "model_dump"):
+        raise _Lazy
+
+
+def _fields(value: Any) -> Any:
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return msgspec.structs.asdict(value) if isinstance(value, msgspec.Struct) else value
 
 
 def split_media(value: Any) -> tuple[Any, tuple[Media, ...]]:
@@ -77,8 +103,7 @@ def _tamed(value: Any, path: tuple[int, ...]) -> Any:
     try:
         if isinstance(value, str):
             return well_formed(value.value if isinstance(value, enum.Enum) else value)
-        if dataclasses.is_dataclass(value) and not isinstance(value, type):
-            value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        value = _fields(value)
         if isinstance(value, Mapping):
             return {well_formed(str(key)): _tamed(item, inner) for key, item in value.items()}
         if isinstance(value, list | tuple | set | frozenset):
@@ -92,3 +117,4 @@ def _tamed(value: Any, path: tuple[int, ...]) -> Any:
 
 
 _encoder = msgspec.json.Encoder(enc_hook=_simpler)
+_lazy_finder = msgspec.json.Encoder(enc_hook=_stop_at_lazy)

@@ -61,3 +61,4 @@ class ToolOutput(Data, frozen=True):
     value: Any
     marks: Marks
     status: CallStatus = "ok"
+    traceback: str | None = None

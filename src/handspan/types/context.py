@@ -3,14 +3,16 @@
 import hashlib
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Generic, cast
+
+from typing_extensions import TypeVar
 
 from handspan.types.calls import Span
 
 if TYPE_CHECKING:
     from handspan.core.loop import Run
 
-Deps = TypeVar("Deps")
+Deps = TypeVar("Deps", default=Any)
 
 
 class Spans(list[Span]):
@@ -34,6 +36,11 @@ class Context(Generic[Deps]):
     call_id: str = ""
     arguments: dict[str, Any] = field(default_factory=dict)
     run: "Run" = field(default=cast(Any, None), repr=False)  # for handspan's own tools and middleware
+
+    @property
+    def inner_run_id(self) -> str:
+        """The id of the run that a sub-agent makes for this call."""
+        return f"{self.run_id}/{self.call_id}"
 
     @property
     def idempotency_key(self) -> str:

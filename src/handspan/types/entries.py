@@ -69,9 +69,10 @@ class Decided(_Entry, frozen=True, tag="decided"):
 
 
 class CallStarted(_Entry, frozen=True, tag="call_started"):
-    """A write is about to run. It is never started again."""
+    """A write is about to run, and is never started again. Or a sub-agent is, as the run `inner_run`."""
 
     call_id: str
+    inner_run: str | None = None
 
 
 class CallFinished(_Entry, frozen=True, tag="call_finished"):

@@ -70,14 +70,14 @@ class Call(Data, frozen=True):
                 return cls(id, name, {}, f"The arguments are not valid JSON ({error}): {value!s:.200}")
         if not isinstance(value, dict):
             return cls(id, name, {}, f"The arguments must be one JSON object, not {arguments!s:.200}")
-        if _too_deep(value):
+        if not (type(arguments) is str and len(arguments) < 2 * MAX_ARGUMENT_DEPTH) and too_deep(value):
             return cls(id, name, {}, f"The arguments are nested over {MAX_ARGUMENT_DEPTH} levels deep.")
         return cls(id, name, value)
 
 
-def _too_deep(arguments: dict[str, Any]) -> bool:
-    level: list[Any] = [arguments]
-    for _ in range(MAX_ARGUMENT_DEPTH):
+def too_deep(data: Any) -> bool:
+    level: list[Any] = [[data]]
+    for _ in range(MAX_ARGUMENT_DEPTH + 1):
         level = [
             child
             for parent in level
