@@ -67,12 +67,12 @@ def _subcommand(name: str, *targets: str) -> Callable[[Callable[..., None]], cli
 @_json
 def list_runs(store: Store, user: str | None, after: str | None, as_json: bool, **filters: Any) -> None:
     """List runs, newest first: everyone's, or one user's."""
-    last = _find(store, after, user).info if after else None
+    last = find_run(store, after, user).info if after else None
     found = wait(store.runs(user=ALL if user is None else user, after=last, **filters))
     if as_json:
         return _print_json(found)
     if not found:
-        return click.echo("No runs.", err=True)
+        return click.echo(printable(f"No runs in {store!r}."), err=True)
     rows = [("RUN", "STARTED", "STATUS", "USER", "CALLS", "PROMPT")] + [
         (
             info.run_id,
@@ -112,7 +112,7 @@ def pending(store: Store, user: str | None, as_json: bool) -> None:
 @_json
 def show(store: Store, user: str | None, run_id: str, as_json: bool) -> None:
     """Show all that happened in a run. The start of its id will do."""
-    stored = _find(store, run_id, user)
+    stored = find_run(store, run_id, user)
     if as_json:
         return _print_json(stored)
     return click.echo("\n".join(_trajectory(store, stored)))
@@ -122,7 +122,10 @@ def show(store: Store, user: str | None, run_id: str, as_json: bool) -> None:
 @click.option("--json", is_flag=True, hidden=True, expose_value=False)
 def export(store: Store, user: str | None) -> None:
     """Print all that is stored of one user as JSON. Without --user, the runs that have none."""
-    _print_json(wait(store.export(user)))
+    exported = wait(store.export(user))
+    _print_json(exported)
+    if not exported["runs"]:
+        click.echo("No runs were found. Check --store, and name their owner with --user.", err=True)
 
 
 @_subcommand("delete", "user")
@@ -159,7 +162,7 @@ def _report(count: int) -> None:
     click.echo(f"Deleted {count} run{'s' * (count != 1)}.")
 
 
-def _find(store: Store, run_id: str, user: str | None) -> StoredRun:
+def find_run(store: Store, run_id: str, user: str | None) -> StoredRun:
     if stored := wait(store.run(run_id, user=user)):
         return stored
     owner = ALL if user is None else user

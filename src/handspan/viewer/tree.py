@@ -1,6 +1,6 @@
 """A stored run as a tree of what happened, with sub-agents and traced helpers below their calls."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from itertools import pairwise
 from typing import Any, Literal
 
@@ -93,7 +93,7 @@ async def _run(store: Store, stored: StoredRun) -> Node:
             decided = calls.get(entry.call_id) if isinstance(entry, journal.Decided) else None
             root.children.insert(root.children.index(decided) if decided else len(root.children), note)
             unread += [entry.message.content] if isinstance(entry, journal.Corrected) else []
-    for id in state.running & calls.keys():
+    for id in state.running.keys() & calls.keys():
         if inner := await store.run(f"{info.run_id}/{id}", user=info.user):
             calls[id].children.append(child := await _run(store, inner))
             calls[id].seconds = max(calls[id].seconds, child.started + child.seconds - calls[id].started)
@@ -131,7 +131,7 @@ def _progress(node: Node, entry: journal.CallStarted | journal.Asked) -> None:
         node.facts["Asked because"] = " ".join(dict.fromkeys(call.reason for call in entry.pending))
 
 
-def _finish(node: Node, entry: journal.CallFinished, writes: set[str]) -> None:
+def _finish(node: Node, entry: journal.CallFinished, writes: Container[str]) -> None:
     call = entry.call
     node.started = node.started if call.id in writes else entry.at - call.seconds
     node.seconds, node.status, node.error = call.seconds, call.status, call.traceback
