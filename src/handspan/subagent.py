@@ -71,9 +71,9 @@ class SubAgent(Delegate):
 
     def check(self) -> None:
         super().check()
-        if self.effect != "idempotent" or self.timeout or self.retries or self.fallback is not None:
+        if self.timeout or self.retries or self.fallback is not None:
             raise BadTool(
-                f"The agent {self.name!r} takes no effect, timeout, retries or fallback as a tool. "
+                f"The agent {self.name!r} takes no timeout, retries or fallback as a tool. "
                 "Set those on its tools, and its time in Limits(seconds=)."
             )
 
