@@ -10,7 +10,12 @@ from handspan.toolbox import calculator, stock_price, weather
 
 LEVELS = ("low", "medium", "high", "critical")
 STRONG_WIND_KPH = 38
-KPH_PER_UNIT = {"kph": 1, "kmh": 1, "km/h": 1, "mph": 1.609, "m/s": 3.6, "knot": 1.852, "kt": 1.852}
+KPH_PER_UNIT = {
+    r"kph|km/?h|k\w+ (?:per|an) hour": 1,
+    r"mph|miles (?:per|an) hour": 1.609,
+    r"m/s": 3.6,
+    r"knot|kt": 1.852,
+}
 
 # The words that mark a kind of work, its level in fair weather, and what it calls for.
 ACTIVITIES = [
@@ -25,8 +30,8 @@ ACTIVITIES = [
 HAZARDS = {
     "rain": (r"rain\w*|drizzl\w*|showers?|downpours?|wet", 1, "Expect slippery surfaces; cover power tools."),
     "strong wind": (
-        r"(?:strong|high|heavy|severe) (?:wind|gust)s?|winds? (?:is |are )?(?:very )?(?:strong|high)"
-        r"|windy|gusty|gales?",
+        r"(?:strong|high|heavy|severe) (?:\w+ )?(?:wind|gust|breeze)s?"
+        r"|winds?:? (?:\w+ ){0,2}(?:strong|high)|windy|gusty|gales?",
         1,
         "Secure loose material, and stop lifts and work at height.",
     ),
@@ -38,7 +43,7 @@ HAZARDS = {
         "Stop outdoor work, and take shelter.",
     ),
 }
-FAIR = r"clear|sun\w*|dry|calm|fair|fine|cloud\w*|overcast|light (?:winds?|breeze)"
+FAIR = r"clear|sun\w*|dry|calm|fair|fine|good|mild|warm|cloud\w*|overcast|light (?:winds?|breeze)"
 
 
 class RiskAssessment(Tool):
@@ -95,9 +100,10 @@ def mentions(text: str, words: str) -> bool:
 def hazards_in(conditions: str) -> list[str]:
     # A speed is written "45 km/h" by people, and "wind_kph: 45" by the weather tool.
     text = re.sub(r"wind_kph\W*([\d.]+)", r"\1 kph", conditions.lower())
-    speeds = re.findall(rf"(\d+(?:\.\d+)?)\s*({'|'.join(KPH_PER_UNIT)})", text)
-    if any(float(speed) * KPH_PER_UNIT[unit] >= STRONG_WIND_KPH for speed, unit in speeds):
-        text += ", strong wind"
+    for unit, kph in KPH_PER_UNIT.items():
+        speeds = re.findall(rf"(\d+(?:[.,]\d+)?)\s*(?:{unit})", text)
+        if any(float(speed.replace(",", ".")) * kph >= STRONG_WIND_KPH for speed in speeds):
+            text += ", strong wind"
     return [name for name, (words, _, _) in HAZARDS.items() if mentions(text, words)]
 
 

@@ -12,7 +12,7 @@ def get_text_length(text: str) -> int:
     Args:
         text: The text to measure, without quotes around it.
     """
-    return len(text)
+    return len(text)  # stop: the tool itself
 
 
 agent = Agent(os.environ.get("HANDSPAN_MODEL") or "local", name="text_length", tools=[get_text_length])

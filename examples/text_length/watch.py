@@ -1,4 +1,4 @@
-"""Run this file under an editor's debugger, with a breakpoint on each line marked "stop"."""
+"""Run this in a debugger, with a breakpoint on each line marked "stop", here and in agent.py."""
 
 import argparse
 
