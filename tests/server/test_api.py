@@ -1,5 +1,6 @@
 import base64
 from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import quote
 
 import jsonschema
 import pytest
@@ -9,6 +10,7 @@ from handspan import Agent
 from handspan.middleware import Guard
 from handspan.server import create_app
 from handspan.stores import MemoryStore
+from handspan.sync import wait
 from handspan.testing import ScriptedModel
 from tests.support.served import PRIVATE, TOKENS, Shop, events, text_of, until
 
@@ -81,7 +83,8 @@ def test_results_and_error_text_stay_off_the_wire(shop, ann, serve, connect, cap
     texts += [ann.get(path).text for path in ("/runs", "/conversations", "/inbox")]
     assert not [text for text in texts if PRIVATE in text or "Traceback" in text or "KeyError" in text]
     assert f"The provider said: {PRIVATE}" in caplog.text
-    assert ann.get("/runs/r0%2Fcall_3").status_code == 404  # the sub-agent's run
+    [inner] = wait(shop.agent.store.runs(parent="r0"))
+    assert ann.get(f"/runs/{quote(inner.run_id, safe='')}").status_code == 404
 
 
 def test_the_application_can_opt_in(shop, serve, connect):
