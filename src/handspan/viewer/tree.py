@@ -93,8 +93,8 @@ async def _run(store: Store, stored: StoredRun) -> Node:
             decided = calls.get(entry.call_id) if isinstance(entry, journal.Decided) else None
             root.children.insert(root.children.index(decided) if decided else len(root.children), note)
             unread += [entry.message.content] if isinstance(entry, journal.Corrected) else []
-    for id in state.running.keys() & calls.keys():
-        if inner := await store.run(f"{info.run_id}/{id}", user=info.user):
+    for id, inner_run in state.running.items():
+        if inner_run and (inner := await store.run(inner_run, user=info.user)):
             calls[id].children.append(child := await _run(store, inner))
             calls[id].seconds = max(calls[id].seconds, child.started + child.seconds - calls[id].started)
     return root
