@@ -24,7 +24,8 @@ from handspan.types.middleware import Middleware
 from tests.support.services import new_schema, running_postgres, running_temporal
 
 FORK = multiprocessing.get_context("fork")
-AT_ONCE = 10
+AT_ONCE = 20
+PACE = 2.0  # the longest step on Temporal, in seconds, so that its own steps do not take all of a run's time
 TURNS = [[("charge", 1)], [("charge", 2), ("refund", 3)], [("charge", 4)]]
 
 
@@ -32,13 +33,19 @@ class Ledger(Middleware):
     def __init__(self, folder):
         self.path = Path(folder, "ledger")
         self.path.touch()
+        self._lines, self._offset = [], 0
 
     def note(self, event, run, *rest):
         with self.path.open("a") as file:
             file.write(json.dumps([os.getpid(), event, run, *rest]) + "\n")
 
     def lines(self):
-        return [json.loads(line) for line in self.path.read_text().split("\n")[:-1]]
+        with self.path.open("rb") as file:
+            file.seek(self._offset)
+            new = file.read().split(b"\n")[:-1]
+        self._offset += sum(len(line) + 1 for line in new)
+        self._lines += map(json.loads, new)
+        return self._lines
 
     def in_flight(self, pid):
         last = {
@@ -111,29 +118,27 @@ async def finish(agent, ledger, runs, address=None):
 async def work(agent, address):
     from handspan.temporal import connect, make_worker
 
-    await make_worker(await connect(agent, address)).run()
+    await make_worker(await connect(agent, address), build_id="crashes").run()  # spares hashing every module
 
 
 def kill_runs(store, folder, wanted, seed=0, address=None):
     """Kill workers until `wanted` runs have been cut off, let the last worker finish, and count."""
     ledger, chance = Ledger(folder), random.Random(seed)
-    agent = make_agent(
-        store, ledger, pace=0.1 if address else 0.005
-    )  # or Temporal's own steps take all the time
+    agent = make_agent(store, ledger, pace=PACE if address else 0.005)
     runs, cut_off, clients, kills = [], Counter(), [], 0
     while len(cut_off) < wanted:
-        new = [f"run-{len(runs) + number}" for number in range(AT_ONCE)]
-        runs += new
-        if address:
-            clients.append(fork(finish, agent, ledger, new, address))
         done = {run for _, event, run, *_ in ledger.lines() if event == "result"}
-        size = ledger.path.stat().st_size
         left = [run for run in runs if run not in done]
+        size = ledger.path.stat().st_size
+        if len(left) <= AT_ONCE:  # a long backlog would have every kill come at a run's start
+            new = [f"run-{len(runs) + number}" for number in range(AT_ONCE)]
+            runs, left = runs + new, left + new
+            clients += [fork(finish, agent, ledger, new, address)] if address else []
         worker = fork(work, agent, address) if address else fork(finish, agent, ledger, left)
-        # Counting lines, not seconds, spreads the kills over a run's life on a machine of any speed.
-        size += chance.randrange(1, 400 * AT_ONCE)
-        while ledger.path.stat().st_size < size and worker.is_alive():
-            time.sleep(0.001)
+        # Counting bytes, not seconds, spreads the kills over a run's life (700 bytes) at any speed.
+        size += chance.randrange(1, 700 * len(left))
+        while ledger.path.stat().st_size < size and any(each.is_alive() for each in clients or [worker]):
+            time.sleep(0.002)
         time.sleep(chance.random() * 0.003)
         worker.kill()
         worker.join()

@@ -44,7 +44,7 @@ def test_the_list_shows_runs_and_what_waits(runs, sqlite_url):
         assert [each["run_id"] for each in json.loads(runs(*words, "--json"))] == ["first-run"]
     (waiting,) = json.loads(runs("--store", sqlite_url, "--json", "pending"))
     assert waiting["user"] == "bob" and "second-run of bob" in runs("pending")
-    assert runs("--store", "memory", "-u", "nobody") == "No runs.\n"
+    assert runs("--store", "memory", "-u", "nobody") == "No runs in <Store memory>.\n"
 
 
 def test_show_tells_the_whole_run(runs):

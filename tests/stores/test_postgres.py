@@ -1,8 +1,9 @@
+import asyncio
 import traceback
 
 import pytest
 
-from handspan.stores import get_store
+from handspan.stores import get_store, sql
 from handspan.stores.postgres import PostgresStore
 from handspan.types.errors import StoreError
 from handspan.types.store import RunKey
@@ -12,9 +13,9 @@ from tests.support.services import PASSWORD, free_port, new_schema
 psycopg = pytest.importorskip("psycopg")
 
 
-def execute(url, sql):
+def execute(url, statement):
     with psycopg.connect(url, autocommit=True) as connection:
-        connection.execute(sql)
+        connection.execute(statement)
 
 
 def cut_connections(url):
@@ -54,8 +55,27 @@ async def test_a_worker_thought_dead_cannot_write(postgres_url, successor):
         await journal.close()
 
 
+async def test_a_turn_that_begins_during_a_delete_goes_too(postgres_url, monkeypatch):
+    def let_a_turn_in(connection, chosen):
+        monkeypatch.undo()
+        asyncio.run(put(store, "second", "ann", "talk"))
+        return sql._delete(connection, chosen)
+
+    await put(store := get_store(postgres_url), "first", "ann", "talk")
+    monkeypatch.setattr(sql, "_delete", let_a_turn_in)
+    assert await store.delete(user="ann") == 2 and await ids(store) == []
+
+
+async def test_the_server_watches_for_a_silent_machine(postgres_url):
+    names = ("tcp_keepalives_idle", "tcp_keepalives_interval", "tcp_keepalives_count")
+    idle, interval, count = [
+        int((await get_store(postgres_url)._query(f"SHOW {name}"))[0][0]) for name in names
+    ]
+    assert 0 < idle + interval * count < 15
+
+
 async def test_a_server_that_takes_no_writes_starts_none(postgres_url):
-    await put(get_store(postgres_url), "run", status="running")
+    await put(get_store(postgres_url), "run", status="running", agent="refunds")
     read_only = postgres_url + "%20-cdefault_transaction_read_only%3Don"
     with pytest.raises(StoreError, match="read-only"):
         await refunder(read_only, paid := []).resume("run")

@@ -131,7 +131,7 @@ async def test_a_locked_file_starts_no_write(path, monkeypatch):
 async def test_a_run_waits_for_a_long_delete(path, monkeypatch):
     def slowly(*arguments):
         deleting.set()
-        time.sleep(0.3)
+        time.sleep(0.2)
         return delete(*arguments)
 
     delete, deleting = sql._delete, threading.Event()

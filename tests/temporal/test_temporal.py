@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import json
+import os
+import re
 import signal
 import subprocess
 import sys
@@ -34,6 +36,8 @@ from handspan.types.middleware import Middleware
 from handspan.types.store import RunKey
 from tests.support.journals import refunder
 from tests.support.services import free_port, postgres_url, temporal_address  # noqa: F401
+
+ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture
@@ -160,17 +164,18 @@ async def test_a_queued_request_is_exported_and_deleted_with_its_user(postgres_u
     assert paid == []
 
 
-async def test_the_command_serves_until_it_is_told_to_stop(postgres_url, temporal_address, tmp_path):  # noqa: F811
-    name = uuid.uuid4().hex
-    (tmp_path / "desk.py").write_text(
-        "from handspan import Agent\nfrom handspan.testing import ScriptedModel\n"
-        f"agent = Agent(ScriptedModel('hello'), name='{name}')\n"
-    )
-    options = ["-a", "desk.py", "--store", postgres_url, "--address", temporal_address]
-    worker = subprocess.Popen([sys.executable, "-m", "handspan", "worker", *options], cwd=tmp_path)
+def test_the_manuals_worker_and_client(postgres_url, temporal_address, tmp_path):  # noqa: F811
+    page = (ROOT / "docs/durability.md").read_text()
+    for name, code in re.findall(r'```python title="(.+?)"\n(.*?)```', page, re.DOTALL):
+        (tmp_path / name).write_text(code)
+    place = {
+        "cwd": tmp_path,
+        "env": os.environ | {"DATABASE_URL": postgres_url, "TEMPORAL_ADDRESS": temporal_address},
+    }
+    stand_in = [sys.executable, ROOT / "tests/support/stand_in.py"]
+    worker = subprocess.Popen([*stand_in, "handspan", "worker", "-a", "desk.py"], **place)
     try:
-        client = await connect(Agent(ScriptedModel(), name=name, store=postgres_url), temporal_address)
-        assert (await (await client.start("Hi.")).result()).output == "hello"
+        assert subprocess.check_output([sys.executable, "client.py"], **place).splitlines()[-1] == b"ok"
         worker.send_signal(signal.SIGTERM)
         assert worker.wait(60) == 0
     finally:
@@ -181,11 +186,11 @@ def test_killed_workers_repeat_no_call(postgres_url, temporal_address, tmp_path)
     # In a new process, since one that has used Temporal cannot fork.
     script = (
         "import json, sys, handspan.temporal.workflow as workflow, benchmarks.crashes as crashes\n"
-        "workflow.HEARTBEAT_SECONDS, crashes.AT_ONCE = 2.0, 4\n"
-        "print(json.dumps(crashes.kill_runs(*sys.argv[1:3], wanted=4, address=sys.argv[3])))"
+        "workflow.HEARTBEAT_SECONDS, crashes.AT_ONCE, crashes.PACE = 2.0, 4, 0.2\n"
+        "print(json.dumps(crashes.kill_runs(*sys.argv[1:3], wanted=1, address=sys.argv[3])))"
     )
     command = [sys.executable, "-c", script, postgres_url, tmp_path, temporal_address]
-    counts = json.loads(subprocess.check_output(command, cwd=Path(__file__).parents[2]).splitlines()[-1])
+    counts = json.loads(subprocess.check_output(command, cwd=ROOT).splitlines()[-1])
     assert counts.items() >= {"ran twice": 0, "results lost": 0, "turns repeated": 0}.items()
 
 

@@ -68,6 +68,7 @@ class Connection(ABC):
 
     TYPES: ClassVar[dict[str, str]]  # for the blanks in SCHEMA
     HAS_TABLES: ClassVar[str]
+    KEEP_ROW: ClassVar[str]  # ends a SELECT, so that nobody deletes the row before the commit
     SURVIVES_FORK: ClassVar[bool]  # whether the parent may keep it open meanwhile
 
     def __init__(self) -> None:

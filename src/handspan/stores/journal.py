@@ -123,7 +123,9 @@ class SqlJournal(Journal):
         if self._hold.released or not self._hold.lock(connection):
             raise Conflict
         read = None if row.written else self._previous  # a new turn must not bring back a deleted one
-        if read and not connection.run("SELECT 1 FROM handspan_runs WHERE id = ?", read.id):
+        if read and not connection.run(
+            f"SELECT 1 FROM handspan_runs WHERE id = ? {connection.KEEP_ROW}", read.id
+        ):
             raise Conflict
         row.save(connection, count)
 

@@ -49,6 +49,9 @@ class MemoryStore(Store):
         self._conversations: dict[Owned, list[_Kept]] = {}
         self._lock = threading.Lock()
 
+    def __repr__(self) -> str:
+        return "<Store memory>"
+
     async def open(self, key: RunKey, *, fresh: bool = False) -> Journal:
         journal = _MemoryJournal(self, key)
         if fresh and key.conversation is None:

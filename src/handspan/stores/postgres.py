@@ -53,6 +53,7 @@ class _Postgres(Connection):
         "SELECT 1 FROM pg_tables "
         "WHERE tablename = 'handspan_format' AND schemaname = ANY(current_schemas(false))"
     )
+    KEEP_ROW = "FOR KEY SHARE"
     SURVIVES_FORK = True
 
     def __init__(self, url: str) -> None:

@@ -173,13 +173,14 @@ class SqlStore(Store):
                 connection.begin()
                 connection.run(f"DELETE FROM handspan_inbox WHERE {conditions}", *values)
                 removed = _delete(connection, choose(connection))
+                removed += _delete(connection, choose(connection))  # a turn that Postgres let in meanwhile
                 connection.run("COMMIT")
             return removed
 
         return await self._queries.submit(remove)
 
     async def export(self, user: str | None) -> dict[str, Any]:
-        rows = await self._query("SELECT request FROM handspan_inbox WHERE owner = ?", label(user))
+        rows = await self._query("SELECT request FROM handspan_inbox WHERE owner = ?", label(one_owner(user)))
         queued = [msgspec.json.decode(request) for (request,) in rows]
         return await super().export(user) | ({"queued": queued} if queued else {})
 

@@ -45,6 +45,7 @@ class SqliteStore(SqlStore):
 class _Sqlite(Connection):
     TYPES = {"id": "INTEGER", "label": "TEXT", "clustered": "WITHOUT ROWID"}
     HAS_TABLES = "SELECT 1 FROM sqlite_master WHERE name = 'handspan_format'"
+    KEEP_ROW = ""
     SURVIVES_FORK = False  # the child's copy of SQLite would believe that it holds the parent's locks
 
     def __init__(self, path: str) -> None:

@@ -208,6 +208,8 @@ class RemoteRun:
                 raise RunNotFound(f"The run {self.run_id!r} has been deleted.")
             return Result(self.run_id, status, fold(()), None)
         entries, info = list(stored.entries), stored.info
+        if status == "cancelled" and info.status in ("completed", "limited", "paused"):
+            status = None  # the cancel came too late, or before a resume began
         while status is None and not isinstance(entries[-1], Ended):  # someone has resumed it since
             entries.pop()
         earlier = await store.earlier(RunKey(info.user, info.run_id, info.conversation))

@@ -27,6 +27,7 @@ def make_worker(client: Client, *, deps: DepsFunction | None = None, **options: 
         "graceful_shutdown_timeout": timedelta(seconds=30),
         # A cancel reaches an activity only in the answer to a heartbeat.
         "max_heartbeat_throttle_interval": timedelta(seconds=workflow.HEARTBEAT_SECONDS / 5),
+        "max_concurrent_workflow_tasks": 10,  # more would time out waiting, on a busy machine
         "max_cached_workflows": 0,  # else each step waits for the worker that made the last, though it died
     }
     return Worker(
