@@ -9,6 +9,7 @@ from typing_extensions import TypeVar
 
 from handspan.core.decisions import may_approve, read_decisions
 from handspan.core.driver import Driver
+from handspan.core.execution import report
 from handspan.core.inputs import read_history, user_message
 from handspan.core.loop import Run
 from handspan.core.output import output_for
@@ -162,7 +163,11 @@ class Agent(Generic[T]):
         found = []
         for waiting in await self.store.pending():
             if waiting.agent == self.name and (waiting.call.needs_approver or waiting.user == by):
-                owners = await threads.call(deps, waiting.user, waiting.conversation) if deps else None
+                try:
+                    owners = await threads.call(deps, waiting.user, waiting.conversation) if deps else None
+                except Exception as error:  # one owner's trouble must not hide the others' requests
+                    report(f"The deps of run {waiting.run_id!r} failed", error)
+                    continue
                 run = Run(self._setup, RunKey(waiting.user, waiting.run_id, waiting.conversation), owners)
                 if await may_approve(run, waiting.call.id, by):
                     found.append(waiting)

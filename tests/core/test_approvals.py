@@ -89,6 +89,7 @@ async def test_a_manager_approves_and_the_record_says_who():
     with pytest.raises(DecisionRefused):
         await agent.resume(paused.run_id, user="ann", deps="mia", approve=["call_1"])
     assert await agent.inbox(by="ann", deps=lambda user, conversation: "mia") == []
+    assert await agent.inbox(by="mia", deps=lambda user, conversation: 1 / 0) == []
     [waiting] = await agent.inbox(by="mia", deps=lambda user, conversation: "mia")
     await agent.resume(waiting.run_id, user=waiting.user, by="mia", deps="mia", approve=[waiting.call.id])
     stored = await agent.store.run(paused.run_id, user="ann")
