@@ -24,6 +24,7 @@ from handspan.subagent import SubAgent
 from handspan.sync import SyncRunStream, wait
 from handspan.tools.base import Options, Source, Tool
 from handspan.tools.toolset import Toolset, as_tools
+from handspan.tools.values import to_text
 from handspan.types.calls import ToolCall
 from handspan.types.errors import ConfigError
 from handspan.types.limits import Limits
@@ -154,7 +155,7 @@ class Agent(Generic[T]):
         """Make one call through every check, with no model. Unless `approve`, one that needs it is denied."""
         setup = msgspec.structs.replace(self._setup, store=MemoryStore())
         run = Run(setup, RunKey(user, _new_id()), deps)
-        return await call_once(run, Call.parse("call_1", name, arguments), approve)
+        return await call_once(run, Call.parse("call_1", name, to_text(arguments or {})), approve)
 
     async def inbox(
         self, *, by: str | None, deps: Callable[[str | None, str | None], Any] | None = None

@@ -1,6 +1,7 @@
 """The messages of a conversation. Their JSON form is what `Result.messages` and `history=` use."""
 
 import base64
+import gc
 import os
 from collections.abc import Sequence
 from typing import Any, Literal, Self
@@ -70,20 +71,16 @@ class Call(Data, frozen=True):
                 return cls(id, name, {}, f"The arguments are not valid JSON ({error}): {value!s:.200}")
         if not isinstance(value, dict):
             return cls(id, name, {}, f"The arguments must be one JSON object, not {arguments!s:.200}")
-        if not (type(arguments) is str and len(arguments) < 2 * MAX_ARGUMENT_DEPTH) and too_deep(value):
+        if too_deep(value):
             return cls(id, name, {}, f"The arguments are nested over {MAX_ARGUMENT_DEPTH} levels deep.")
         return cls(id, name, value)
 
 
 def too_deep(data: Any) -> bool:
-    level: list[Any] = [[data]]
+    """`data` is decoded JSON, where all that an object refers to is its items."""
+    level = [data]
     for _ in range(MAX_ARGUMENT_DEPTH + 1):
-        level = [
-            child
-            for parent in level
-            for child in (parent.values() if type(parent) is dict else parent)
-            if type(child) is dict or type(child) is list
-        ]
+        level = gc.get_referents(*level)
         if not level:
             return False
     return True
