@@ -81,6 +81,7 @@ async def query_times(store):
         "one user's runs": lambda: store.runs(user="user-5", status="completed"),
         "a status that is rare": lambda: store.runs(status="failed"),
         "an agent with no runs": lambda: store.runs(agent="other"),
+        "sub-agents' runs": lambda: store.runs(user=old.user, parent=old.run_id),
         "list conversations": store.conversations,
         "one user's conversations": lambda: store.conversations(user="user-5"),
         "pending calls": store.pending,

@@ -90,7 +90,7 @@ class SqlStore(Store):
         if parent is not None:
             where.append(("parent IN (SELECT id FROM handspan_runs WHERE run_id = ?)", label(parent)))
         else:
-            where.append(("parent + 0 IS NULL" if where else "parent IS NULL",))
+            where.append(("parent IS NULL",))
         if search:
             pattern = re.sub(r"[%_!]", r"!\g<0>", plain(search[:2000].casefold()))
             where.append(("words LIKE ? ESCAPE '!'", f"%{pattern}%"))
@@ -102,7 +102,7 @@ class SqlStore(Store):
         )
 
     async def pending(self, *, user: str | All | None = ALL) -> list[Waiting]:
-        where = [*_matching(user, status="paused"), ("parent + 0 IS NULL",)]
+        where = [*_matching(user, status="paused"), ("parent IS NULL",)]
         return [
             waiting
             for summary in await self._queries.submit(partial(_summaries, where=where, limit=2**62))
