@@ -15,11 +15,13 @@ from handspan import Limits, sources, toolbox
 from handspan.files import schema
 from handspan.files.checking import checked
 from handspan.runtime.nodes import Node
+from handspan.runtime.secrets import redact
 from handspan.testing import ScriptedModel, call
 from handspan.tools.base import Options
 from handspan.types.errors import ConfigError
 from handspan.types.model import Settings
 from tests.support import mcp_stub
+from tests.support.web import serving
 
 TOOLS = '''
 from pydantic import BaseModel
@@ -317,3 +319,26 @@ def test_the_loader_agrees_with_a_validator(document):
     with contextlib.suppress(ConfigError):
         accepted = checked(Node(document, "agent.yaml", {})).value
     assert not validator.is_valid(document) if accepted is None else validator.is_valid(accepted)
+
+
+async def test_versions_and_phone_numbers_are_sent_as_they_were_typed(write):
+    async with serving() as site:
+        path = write(f"""
+            tools:
+              - http:
+                  name: text
+                  description: Send a text.
+                  method: post
+                  url: {site.url}
+                  query: {{version: 1.10, ids: [2.0, 12e3], limit: 5}}
+                  body: {{to: +15550100, price: 10.50}}
+        """)
+        await handspan.load(path).call_tool("text", {})
+    assert site.last.target == "/?version=1.10&ids=2.0&ids=12e3&limit=5"
+    assert site.last.json == {"to": "+15550100", "price": 10.5}
+
+
+def test_a_model_named_by_a_variable_is_no_secret(write, monkeypatch):
+    monkeypatch.setenv("DESK_LLM", "anthropic:claude-from-a-variable")
+    agent = handspan.load(write("model:\n  name: ${DESK_LLM}\n  api_key: ${NOT_SET_ANYWHERE}\ntools: []"))
+    assert redact(agent.model.name) == "anthropic:claude-from-a-variable"

@@ -263,3 +263,11 @@ def test_a_call_that_only_the_last_event_holds_is_not_lost():
     events = [{"type": "response.output_text.delta", "delta": "Hm."}]
     reply, _ = decode("openai", [*events, {"type": "response.completed", "response": {"output": output}}])
     assert (reply.message.content, reply.message.calls) == ("Hm.", (Call("1", "f", {"a": 1}),))
+
+
+def test_anthropics_prompt_size_outlasts_every_later_count():
+    start = {"usage": {"input_tokens": 10, "cache_read_input_tokens": 90}}
+    counts = [{"type": "message_delta", "usage": {"output_tokens": n}} for n in (3, 7)]
+    events = [{"type": "message_start", "message": start}, *counts, {"type": "message_stop"}]
+    usage = decode("anthropic", events)[0].usage
+    assert (usage.input_tokens, usage.cached_tokens, usage.output_tokens) == (100, 90, 7)

@@ -18,7 +18,7 @@ from handspan import Context, ToolError
 from handspan.net import fetch
 from handspan.runtime.secrets import redact
 from handspan.sources import http_tool
-from handspan.types.context import SPANS
+from handspan.types.context import SPANS, Spans
 from handspan.types.errors import ConfigError, InvalidArguments, OutcomeUnknown
 from handspan.types.messages import Media
 from tests.support.web import dead_url, hang_up, other_site, reply, site, through_agent  # noqa: F401
@@ -357,8 +357,33 @@ async def test_retries_cover_outages_and_not_refusals(site):
 async def test_a_trace_shows_the_request_and_no_key(site, monkeypatch):
     monkeypatch.setenv("SHOP_CODE", "k1")
     tool = make(site.url + "/${SHOP_CODE}/" + X + "?a=k2", query={"b": "k3"}, headers={"C": "k4"})
-    SPANS.set(spans := [])
+    SPANS.set(spans := Spans())
     await tool(x="1")
     [span] = spans
     assert json.loads(span.input) == {"request": {"method": "GET", "url": site.url + "/${SHOP_CODE}/{x}"}}
     assert (span.name, span.output) == ("http", "HTTP 200 OK, 12 bytes")
+
+
+async def test_an_optional_argument_leaves_no_trace_in_the_urls_own_query(site):
+    tool = http_tool("t", "", site.url + "/a?x=1&tag={{ $fromAI('tag', '', 'string', null) }}&y=")
+    await tool()
+    await tool(tag="")
+    await tool(tag="a&b")
+    assert [seen.target for seen in site.seen] == ["/a?x=1&y=", "/a?x=1&tag=&y=", "/a?x=1&tag=a%26b&y="]
+
+
+async def test_only_the_models_whole_numbers_lose_their_point(site):
+    count = "{{ $fromAI('n', '', 'number') }}"
+    await http_tool("t", "", f"{site.url}/{count}", "POST", query={"version": 2.0}, body=[count])(n=7.0)
+    assert (site.last.target, site.last.body) == ("/7?version=2.0", b"[7]")
+
+
+@pytest.mark.parametrize(
+    ("variable", "rest"),
+    [("CHAT_WEBHOOK_URL", "/services/T0/B0/Zk3hidden9fQ1x"), ("SHOP_URL", "/stock?api_key=Pw7hidden2mV8y")],
+)
+async def test_a_key_inside_a_url_from_the_environment_is_masked(site, monkeypatch, variable, rest):
+    monkeypatch.setenv(variable, site.url + rest)
+    site.answer = lambda request: web.Response(status=404, text=f"Cannot GET {request.path_qs}")
+    _, shown = await through_agent(http_tool("t", "", f"${{{variable}}}"), "t")
+    assert site.last.target == rest and "Cannot GET" in shown and "hidden" not in shown

@@ -352,3 +352,14 @@ async def test_an_http_outage_fails_the_call_and_keeps_the_tools(log):
     with pytest.raises(ConfigError, match="could not be reached") as raised:
         await mcp(url=f"{web.url}/in-the-path?key=short").tools(Context())
     assert "in-the-path" not in str(raised.value)
+
+
+async def test_a_stdio_reply_past_the_limit_is_not_read(stub, log, monkeypatch):
+    monkeypatch.setattr("handspan.sources.mcp_client.transports.MAX_REPLY_BYTES", 200_000)
+    source = stub(trusted=True)
+    read = await call(source, "echo", text="x" * 300_000)
+    assert (read.status, len(calls(log, "echo"))) == ("error", 1) and "over the limit" in read.result
+    write = await call(source, "reply", content=[{"type": "text", "text": "x" * 300_000}])
+    assert (write.status, len(calls(log, "reply"))) == ("unknown", 1)
+    for _ in range(3):  # the limit is for each reply, and not for their sum
+        assert (await call(source, "echo", text="x" * 150_000)).status == "ok"

@@ -473,3 +473,10 @@ async def test_a_failed_fetch_is_tried_again(site):
     site.answer = reply(404, "gone")
     with pytest.raises(ToolError, match="HTTP 404 Not Found: gone"):
         await tool()
+
+
+async def test_whole_numbers_are_sent_as_integers_and_listed_versions_keep_their_point(site):
+    fields = record(counts={"items": {"type": "integer"}}, version={"type": "string", "enum": [1.0, 2.0]})
+    (tool,) = openapi(document(with_body(fields)), site.url)
+    await tool(counts=[7.0], version="2.0")
+    assert site.last.body == b'{"counts":[7],"version":"2.0"}'

@@ -170,3 +170,9 @@ def test_functions_agree_with_the_math_module(name, x):
 def test_any_text_gives_a_number_or_a_refusal(text):
     with contextlib.suppress(ToolError):
         Fraction(calculate(text).removesuffix(" (rounded)"))
+
+
+async def test_it_can_be_awaited():
+    assert await calculator()(expression="15% of 8437") == "1265.55"
+    with pytest.raises(ToolError, match="zero"):
+        await calculator()(expression="1 / 0")

@@ -36,3 +36,8 @@ def test_the_default_is_the_machines_zone():
 def test_an_unknown_zone_is_explained(timezone):
     with pytest.raises(ToolError, match="Give an IANA name"):
         clock().execute(None, timezone=timezone)
+
+
+async def test_it_can_be_awaited_and_takes_null_for_no_zone():
+    assert (await clock()(timezone="Asia/Tokyo")).endswith("+09:00 (Asia/Tokyo)")
+    assert (await clock()(timezone=None)).split()[-1] == (await clock()()).split()[-1]

@@ -304,3 +304,26 @@ async def test_retries_outlast_a_short_outage(site):
     site.answer = lambda request: answers.pop(0)(request)
     made, _ = await through_agent(web_search(base_url=site.url, retries=2), "web_search", query="a")
     assert made.status == "ok" and not answers
+
+
+@pytest.mark.parametrize("field", ["country", "country_code"])
+@pytest.mark.parametrize("city", ["New York, USA", "New York, United States", "New York, U.S."])
+async def test_a_country_is_known_by_its_name_or_its_code_alone(site, field, city):
+    countries = {"country": ("United Kingdom", "United States"), "country_code": ("GB", "US")}[field]
+    towns = [{"name": "New York", "latitude": 1, "longitude": 2, field: each} for each in countries]
+    site.answer = lambda r: {"results": towns} if "search" in r.path else {"current": {"temperature_2m": 3}}
+    assert (await weather(base_url=site.url)(city=city))["place"] == f"New York, {countries[1]}"
+
+
+async def test_wikipedia_obeys_retry_after(site):
+    def limited(seconds):
+        return web.Response(status=429, headers={"Retry-After": seconds})
+
+    answers = [limited("0"), hits("Dog"), {"title": "Dog"}, limited("60")]
+    site.answer = lambda request: answers.pop(0)
+    tool = wikipedia(base_url=site.url)
+    assert (await tool(query="dog"))["title"] == "Dog"
+    for words in ("Retry-After: 60", "takes no requests for another"):
+        with pytest.raises(ToolError, match=words):
+            await tool(query="dog")
+    assert len(site.seen) == 4

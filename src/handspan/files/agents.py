@@ -65,8 +65,8 @@ class Loader:
 class _Unready(Model):
     """Stands for a model whose key is not set, so that the file's tools can be used without one."""
 
-    def __init__(self, node: Node) -> None:
-        self.name = node.value["name"]
+    def __init__(self, name: str, node: Node) -> None:
+        self.name = name
         self._node = node
 
     async def respond(self, request: Request) -> Reply:
@@ -79,13 +79,14 @@ def _model(node: Node) -> Any:
     if type(node.value) is list:
         return [_model(item) for item in node]
     with node.blame():
-        name = expand_environment(node.value if type(node.value) is str else node.value["name"]).strip()
+        written = node.value if type(node.value) is str else node.value["name"]
+        name = expand_environment(written, public=True).strip()
         if name.startswith("local:") and (path := beside(node, name.removeprefix("local:"))).exists():
             name = f"local:{path}"
         try:
             options = _model_options(node) if type(node.value) is dict else {}
         except ConfigError:
-            return _Unready(node)
+            return _Unready(name, node)
         return get_model(name, **options)
 
 

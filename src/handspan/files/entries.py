@@ -74,6 +74,8 @@ def _build(entry: Node, load: Load) -> list[Tool | Source]:
                 options["vectors"] = beside(node, options["vectors"])
             return [sources.searchable(build_tools(node, load), **options)]
         case "http":
+            if "query" in options:
+                options["query"] = _as_typed(node["query"])
             return [sources.http_tool(**options)]
         case "mcp":
             if "command" in options and not options.get("cwd", "").startswith("${"):
@@ -93,6 +95,17 @@ def _options(node: Node, without: str = "") -> dict[str, Any]:
     if "overrides" in options:
         options["overrides"] = {name: _options(own) for name, own in node["overrides"].items()}
     return options
+
+
+def _as_typed(node: Node) -> Any:
+    """A query holds only text, so `version: 1.10` must not be sent as 1.1."""
+    if type(node.value) is list:
+        return [_as_typed(item) for item in node]
+    if type(node.value) is dict:  # an inner mapping is sent as JSON, with its numbers
+        return {
+            key: item.value if type(item.value) is dict else _as_typed(item) for key, item in node.items()
+        }
+    return node.text if type(node.value) is float else node.value
 
 
 def _configured(found: Any, options: dict[str, Any]) -> list[Tool | Source]:

@@ -65,12 +65,9 @@ class _Event(Wire):
 
 _decode_message = msgspec.json.Decoder(_Message).decode
 _decode_event = msgspec.json.Decoder(_Event).decode
-_NO_USAGE = _Usage()
 
 
 class AnthropicDecoder(Decoder):
-    _counted = _NO_USAGE
-
     def begin(self) -> None:
         self._open: dict[int, tuple[OpenCall, Any]] = {}
         self._kept: dict[int, tuple[Json, dict[str, list[str]]]] = {}  # a block, and its fields' pieces
@@ -146,10 +143,10 @@ class AnthropicDecoder(Decoder):
         self.stop = _STOPS.get(reason or "", self.stop)
         if usage:
             # A stream's last count may leave out what its first gave.
-            first, self._counted = self._counted, usage
-            cached = usage.cache_read_input_tokens or self.usage.cached_tokens
-            written = usage.cache_creation_input_tokens or self.usage.cache_write_tokens
-            fresh = usage.input_tokens or first.input_tokens or 0
+            known = self.usage
+            cached = usage.cache_read_input_tokens or known.cached_tokens
+            written = usage.cache_creation_input_tokens or known.cache_write_tokens
+            fresh = usage.input_tokens or known.input_tokens - known.cached_tokens - known.cache_write_tokens
             thought = usage.output_tokens_details.thinking_tokens if usage.output_tokens_details else 0
             self.usage = Usage(
                 fresh + cached + written, usage.output_tokens or 0, cached, written, thought or 0

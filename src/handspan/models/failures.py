@@ -1,13 +1,12 @@
 """Reads what a provider says went wrong, and decides whether another try could help."""
 
 import re
-import time
 from collections.abc import Mapping
-from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
 import msgspec
 
+from handspan.net.waits import asked_wait
 from handspan.types.errors import ConfigError, ContextOverflow, ModelError
 
 _OVERFLOW = (
@@ -57,7 +56,7 @@ def http_failure(status: int, headers: Mapping[str, str], body: bytes, request_b
     error = _classify(status, message, text, detail.get("error") if isinstance(detail, dict) else None)
     if (verdict := headers.get("x-should-retry")) in ("true", "false"):
         error.retryable = verdict == "true"
-    error.wait = _asked_wait(headers, text)
+    error.wait = _wait(headers, text)
     return error
 
 
@@ -97,12 +96,9 @@ def _message(detail: Any, depth: int = 5) -> str:
     return _message(said, depth - 1) + (f" ({upstream})" if upstream else "")
 
 
-def _asked_wait(headers: Mapping[str, str], body: str) -> float | None:
-    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
-        if re.fullmatch(r"[0-9]+(\.[0-9]+)?", value := headers.get(name, "").strip()):
-            return float(value) * unit
-    if (date := parsedate_tz(headers.get("retry-after"))) and 1970 <= date[0] <= 9999:
-        return max(0.0, mktime_tz(date) - time.time())
+def _wait(headers: Mapping[str, str], body: str) -> float | None:
+    if (seconds := asked_wait(headers)) is not None:
+        return seconds
     # Gemini's hint is the time left in its quota's minute. A smaller request may get through sooner.
     hint = re.search(r'"retryDelay":\s*"([0-9]+(?:\.[0-9]+)?)s"', body)
     return float(hint[1]) if hint and float(hint[1]) <= 30 else None

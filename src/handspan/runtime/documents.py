@@ -28,9 +28,9 @@ _WORDS: dict[str, Any] = {
     for word, value in (("true", True), ("false", False), ("null", None), ("~", None), ("", None))
     for spelling in (word, word.title(), word.upper())
 }
-# With a leading zero, digits are a postcode or an id, and stay text.
+# After a zero or a plus, digits are a postcode, an id or a phone number, and stay text.
 _NUMBER = re.compile(
-    r"[-+]?(?:(0|[1-9][0-9]{0,300})|(?:(?:0|[1-9][0-9]*)(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)"
+    r"-?(?:(0|[1-9][0-9]{0,300})|(?:(?:0|[1-9][0-9]*)(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)"
 )
 _JSON_START = re.compile(r"\s*[{\[]")
 # Text that JSON and YAML 1.2 allow in a string, and that the YAML 1.1 parser refuses or reads as a line end.

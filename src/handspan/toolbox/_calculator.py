@@ -2,11 +2,12 @@
 
 from typing import Any, Unpack
 
-from handspan.tools.base import Options, Tool
+from handspan.sources.direct import DirectTool
+from handspan.tools.base import Options
 from handspan.types.context import Context
 
 
-class _Calculator(Tool):
+class _Calculator(DirectTool):
     name = "calculator"
     description = (
         "Work out an arithmetic expression and return the number. Use it for any calculation, "
@@ -38,6 +39,6 @@ class _Calculator(Tool):
         return calculate(expression)
 
 
-def calculator(**options: Unpack[Options]) -> Tool:
+def calculator(**options: Unpack[Options]) -> DirectTool:
     """A tool for exact decimal arithmetic. It takes the options of `@tool`."""
     return _Calculator().configure(**options)

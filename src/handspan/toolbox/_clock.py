@@ -7,7 +7,8 @@ import zoneinfo
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from typing import Any, Unpack
 
-from handspan.tools.base import Options, Tool
+from handspan.sources.direct import DirectTool
+from handspan.tools.base import Options
 from handspan.types.context import Context
 from handspan.types.errors import ToolError
 
@@ -15,7 +16,7 @@ _OFFSET = re.compile(r"(?:utc|gmt)?\s*([+-])\s*(0?[0-9]|1[0-4])(?::?([0-5][0-9])
 _WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 
 
-class _Clock(Tool):
+class _Clock(DirectTool):
     name = "clock"
     description = (
         "Get the current date, time and weekday in a time zone. Use it when the time or today's date is "
@@ -38,13 +39,16 @@ class _Clock(Tool):
     effect = "read"
     takes_context = False
 
+    def validate(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        return super().validate({} if arguments == {"timezone": None} else arguments)
+
     def execute(self, ctx: Context[Any], /, timezone: str = "") -> str:
         zone = _zone(timezone.strip())
         now = datetime.now(UTC).astimezone(zone)
         return f"{_WEEKDAYS[now.weekday()]} {now.isoformat(' ', 'seconds')} ({zone or now.tzname()})"
 
 
-def clock(**options: Unpack[Options]) -> Tool:
+def clock(**options: Unpack[Options]) -> DirectTool:
     """A tool that tells the date and time. It takes the options of `@tool`."""
     return _Clock().configure(**options)
 

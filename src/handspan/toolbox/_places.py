@@ -1,5 +1,6 @@
 """Picks the place that "Portland, ME" or "Queenstown NZ" means, of those that a geocoder found by name."""
 
+import functools
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
@@ -16,13 +17,15 @@ _COUNTRY_NAMES = {
     "CZ": "czech republic",
     "DE": "deutschland, ger",
     "ES": "espana",
-    "GB": "uk, britain, great britain",
+    "GB": "uk, united kingdom, britain, great britain",
     "KR": "korea, south korea",
     "MM": "burma",
     "NL": "holland",
+    "RU": "russia",
     "SA": "ksa",
     "TR": "turkey",
-    "US": "america",
+    "US": "united states, america",
+    "VN": "vietnam",
     "ZA": "rsa",
 }
 _POSTAL_CODES = {
@@ -80,7 +83,7 @@ def best(places: Sequence[Place], name: str, regions: Sequence[str]) -> Place | 
 
 
 def _fit(place: Place, region: str) -> int:
-    code = (place.country_code or "").upper()
+    code = (place.country_code or _country_code(place.country or "")).upper()
     areas = [_plain(area) for area in (place.admin1, place.country, place.admin2, place.admin3) if area]
     names = {*areas, *_country_names(code)}
     for entry in _POSTAL_CODES.get(code, "").split(", "):
@@ -106,6 +109,11 @@ def _fit(place: Place, region: str) -> int:
 def _core(area: str) -> str:
     kinds = r"\b(?:county|co|state|province|region|prefecture|district|city|greater|republic|of)\b"
     return " ".join(re.sub(kinds, "", area).split()) or area
+
+
+@functools.lru_cache(maxsize=256)
+def _country_code(name: str) -> str:
+    return next((code for code in iso3166.countries_by_alpha2 if _plain(name) in _country_names(code)), "")
 
 
 def _country_names(code: str) -> list[str]:

@@ -48,7 +48,7 @@ class _Geocoded(msgspec.Struct):
 
 
 class _Measured(msgspec.Struct):
-    time: str
+    time: str = ""
     temperature_2m: float | None = None
     apparent_temperature: float | None = None
     relative_humidity_2m: int | float | None = None

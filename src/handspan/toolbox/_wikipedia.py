@@ -1,21 +1,25 @@
 """Summaries from Wikipedia."""
 
+import asyncio
 import html
 import re
+import time
 from typing import Any, Unpack
 from urllib.parse import quote
 
 import msgspec
 
 from handspan.net.fetch import Reply
+from handspan.net.waits import asked_wait
 from handspan.runtime.gate import Gate
 from handspan.sources.http.encodings import escape
 from handspan.toolbox._compact import compact
-from handspan.toolbox._service import ServiceTool, one_text, present, user_agent
+from handspan.toolbox._service import NO_GUESS, ServiceTool, one_text, present, user_agent
 from handspan.tools.base import Options
 from handspan.types.errors import ConfigError, ToolError
 
 HITS = 5
+LONGEST_WAIT = 5.0  # seconds; if Wikipedia asks for more, calls fail until they have passed
 
 _AT_ONCE = Gate(3)  # Wikimedia's rule for one client
 
@@ -52,6 +56,7 @@ class Wikipedia(ServiceTool):
     examples = {"Who was Ada Lovelace?": {"query": "Ada Lovelace"}}
     site = "https://en.wikipedia.org"
     contact = ""
+    _quiet_until = 0.0
 
     async def look_up(self, query: str, /) -> dict[str, Any]:
         hits = await self._search(query)
@@ -76,7 +81,23 @@ class Wikipedia(ServiceTool):
     async def _get(self, path: str, query: dict[str, Any] | None = None) -> Reply:
         agent = f"{user_agent().removesuffix(')')}; {self.contact})" if self.contact else user_agent()
         async with _AT_ONCE:
-            return await self.ask(self.site + path, query, headers={"User-Agent": agent})
+            for _ in range(2):
+                await self._keep_quiet()
+                reply = await self.ask(self.site + path, query, headers={"User-Agent": agent})
+                if reply.status != 429 or (wait := asked_wait(reply.headers)) is None:
+                    break
+                self._quiet_until = time.monotonic() + wait
+                if wait > LONGEST_WAIT:
+                    break
+            return reply
+
+    async def _keep_quiet(self) -> None:
+        """Obey the last Retry-After. Wikimedia blocks clients that do not."""
+        wait = self._quiet_until - time.monotonic()
+        if wait > LONGEST_WAIT:
+            raise ToolError(f"Wikipedia takes no requests for another {wait:.0f} s (HTTP 429). {NO_GUESS}")
+        if wait > 0:
+            await asyncio.sleep(wait)
 
     def _result(self, page: _Summary, hit: _Hit, others: list[_Hit]) -> dict[str, Any]:
         url = page.content_urls.get("desktop", {}).get("page")

@@ -1,42 +1,32 @@
 """Sends a tool's request, and turns the reply into what the model is shown."""
 
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
 import msgspec
 
+from handspan.models.providers import IMAGES_AND_PDF
 from handspan.net.fetch import MAX_BYTES, FetchError, Reply, Request, fetch
-from handspan.runtime.deadline import Deadline, Expired
 from handspan.runtime.secrets import MASK, MIN_LENGTH, redact
+from handspan.sources.direct import DirectTool
 from handspan.sources.http.encodings import is_json
-from handspan.tools.base import Tool
 from handspan.tracing import traced
 from handspan.types.context import Context
 from handspan.types.errors import ConfigError, OutcomeUnknown, ToolError, Unavailable
 from handspan.types.messages import Media
 
 ERROR_CHARS = 2000
-DIRECT_SECONDS = 30.0
 READ_METHODS = ("GET", "HEAD", "OPTIONS")
 
-_MEDIA_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf")
 _GATEWAY_LOST_IT = (502, 504)
 _MAY_PASS = (408, 429, 500, 502, 503, 504)
 _NOT_JSON = object()
 
 
-class RemoteTool(Tool):
-    """A tool that calls a service. Your own code can await it: `await tool(city="Oslo")`."""
-
-    async def __call__(self, ctx: Context[Any] | None = None, /, **arguments: Any) -> Any:
-        """Validate and run it. The other checks, such as `authorize` and `approval`, are an agent's."""
-        try:
-            with Deadline(self.timeout or DIRECT_SECONDS):
-                return await self.invoke(replace(ctx or Context(), arguments=self.validate(arguments)))
-        except Expired as error:
-            raise self.failure(f"{error}.", sent=True) from None
+class RemoteTool(DirectTool):
+    """A tool that calls a service over HTTP."""
 
     async def send(self, request: Request, label: str, max_bytes: int = MAX_BYTES) -> Reply:
         """`label` stands for the URL in traces."""
@@ -77,6 +67,9 @@ class RequestTool(RemoteTool):
     max_bytes = MAX_BYTES
     select: Any = None  # a compiled JMESPath expression
 
+    def validate(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        return super().validate(_with_integers(arguments))
+
     async def request(self, ctx: Context[Any]) -> Request:
         raise NotImplementedError
 
@@ -92,7 +85,7 @@ class RequestTool(RemoteTool):
             raise self.failure(_complaint(reply, request), sent=True, status=reply.status)
         if not reply.body:
             return reply.status_line
-        if self.select is None and reply.media_type in _MEDIA_TYPES and not reply.cut:
+        if self.select is None and reply.media_type in IMAGES_AND_PDF and not reply.cut:
             return Media.from_bytes(reply.body, reply.media_type)
         if _is_binary(reply):
             return f"{reply.status_line}: {_binary_note(reply)}"
@@ -121,16 +114,24 @@ class RequestTool(RemoteTool):
         return message  # an error would invite the model to act again
 
 
+def _with_integers(value: Any) -> Any:
+    """Models write 7.0 where /orders/7 is meant, and many services refuse that for an integer."""
+    if isinstance(value, dict):
+        return {key: _with_integers(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_integers(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 1e16 else value
+
+
 def compile_select(expression: str | None) -> Any:
     if expression is None:
         return None
     import jmespath
 
     try:
-        compiled = jmespath.compile(expression)
+        return jmespath.compile(expression)
     except (ValueError, TypeError, RecursionError) as error:
         raise ConfigError(f"select is not valid JMESPath. {error}") from None
-    return compiled
 
 
 def checked_max_bytes(max_bytes: int) -> int:
@@ -165,7 +166,7 @@ def _text(reply: Reply, request: Request) -> str:
 def _is_binary(reply: Reply) -> bool:
     if reply.charset or is_json(reply.media_type) or reply.media_type.startswith("text/"):
         return False
-    return reply.media_type in _MEDIA_TYPES or b"\0" in reply.body[:4096]
+    return reply.media_type in IMAGES_AND_PDF or b"\0" in reply.body[:4096]
 
 
 def _binary_note(reply: Reply) -> str:

@@ -12,10 +12,10 @@ from handspan.types.errors import ConfigError
 MAX_TEMPLATE = 1_000_000
 CONTEXT_NAMES = ("user", "conversation", "run_id", "idempotency_key")
 REQUIRED: Any = object()
+VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)(?::-([^{}]*))?\}", re.ASCII)
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|`(?:[^`\\]|\\.)*+`"""
 _OPENING = re.compile(r"\$\{(?!\{)|\{\{(?!\{)|\$fromAI\s*\(", re.IGNORECASE)
-_VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)(?::-([^{}]*))?\}", re.ASCII)
 _FILLER = re.compile(r"(?:\s|/\*.*?\*/)*+", re.DOTALL)
 _CALL = re.compile(r"\$fromAI\s*\(", re.IGNORECASE)
 _PATH = re.compile(rf"(?:{'|'.join(CONTEXT_NAMES)})\b|deps(?:\.[^\W_][\w-]*)+")
@@ -71,7 +71,7 @@ def parse(text: str) -> list[Part]:
         parts.append(text[at : opening.start()])
         if opening[0] == "{{":
             part, at = _expression(text, opening.end())
-        elif variable := _VARIABLE.match(text, opening.start()):
+        elif variable := VARIABLE.match(text, opening.start()):
             part, at = Variable(variable[1], variable[2]), variable.end()
         elif opening[0] == "${":
             raise _error(text, opening.start(), "Write ${NAME}, ${NAME:-default}, or {{ '${' }} for the text")

@@ -15,7 +15,7 @@ from yarl import URL
 from handspan.runtime.secrets import is_secret_name, register_secret
 from handspan.sources.http import encodings
 from handspan.sources.http.encodings import FORM, JSON, MULTIPART, as_text, escape, escape_literal, to_json
-from handspan.sources.http.expressions import Part, Slot, Variable, parse
+from handspan.sources.http.expressions import Argument, Part, Slot, Variable, parse
 from handspan.sources.http.templates import Template, Values, literal_name, setting, without_arguments
 from handspan.types.errors import ConfigError
 
@@ -35,9 +35,10 @@ class Address:
             raise ConfigError(f"The URL must be text, not {type(source).__name__}.")
         parts = parse(str(source).strip())
         self.slots = [part for part in parts if not isinstance(part, str)]
-        parts, self._query = _split(_split(parts, "#")[0], r"\?")
+        parts, query = _split(_split(parts, "#")[0], r"\?")
+        self._fields = _pieces(query or [], "&")
         head, path = _split(parts, r"(?<![:/])/")
-        self._segments = None if path is None else _segments(path)
+        self._segments = None if path is None else _pieces(path, "/")
         self._login: list[Part] = []
         before, host = _split(head, r"@(?=[^@]*$)")
         if host is not None:
@@ -51,14 +52,16 @@ class Address:
             )
         if all(isinstance(part, str) for part in head):
             _absolute("".join(map(str, head)))
-        for pair in "".join(part if isinstance(part, str) else "&" for part in self._query or ()).split("&"):
-            note_credential(*map(unquote, pair.partition("=")[::2]))
+        for field in self._fields:
+            name, _, value = "".join(part for part in field if isinstance(part, str)).partition("=")
+            note_credential(unquote(name), unquote(value))
         # For traces: no query, no login and no value from the environment.
         self.label = "".join(map(_label, head if path is None else [*head, "/", *path]))
 
     def fill(self, values: Values, headers: Headers, path: str = "", query: str = "") -> URL:
         """`path` and `query` are added, and are encoded already. A login in the URL moves to `headers`."""
         base = _absolute("".join(setting(p) if isinstance(p, Variable) else str(p) for p in self._head))
+        self._note_credentials(base, values)
         if self._login:
             login = [unquote(part) if isinstance(part, str) else part for part in self._login]
             headers.setdefault("Authorization", basic(values.text(login), values))
@@ -69,9 +72,16 @@ class Address:
             whole = "/".join([whole.rstrip("/"), *(_segment(parts, values) for parts in self._segments)])
         if path:
             whole = whole.rstrip("/") + path
-        queries = (base.raw_query_string, values.text(_escaped(self._query or []), escape), query)
-        joined = "&".join(filter(None, queries))
+        fields = [values.text(field, escape) for field in self._fields if not _is_omitted(field, values)]
+        joined = "&".join(filter(None, (base.raw_query_string, *fields, query)))
         return URL(f"{base.origin()}{whole}{'?' if joined else ''}{joined}", encoded=True)
+
+    def _note_credentials(self, base: URL, values: Values) -> None:
+        """A whole URL from the environment may hold a key: in its query, or as the path of a webhook."""
+        for name, value in base.query.items():
+            note_credential(name, value)
+        if any(isinstance(part, Variable) and "HOOK" in part.name.upper() for part in self._head):
+            values.credential(base.raw_path.strip("/"))
 
 
 def _split(parts: list[Part], pattern: str) -> tuple[list[Part], list[Part] | None]:
@@ -82,22 +92,27 @@ def _split(parts: list[Part], pattern: str) -> tuple[list[Part], list[Part] | No
     return parts, None
 
 
-def _segments(path: list[Part]) -> list[list[Part]]:
-    segments: list[list[Part]] = [[]]
-    for part in _escaped(path):
-        pieces: list[Part] = [*part.split("/")] if isinstance(part, str) else [part]
-        segments[-1].append(pieces[0])
-        segments += [[piece] for piece in pieces[1:]]
-    return segments
+def _pieces(parts: list[Part], separator: str) -> list[list[Part]]:
+    """Cut at every separator in literal text, and escape that text."""
+    pieces: list[list[Part]] = [[]]
+    for part in parts:
+        first, *rest = escape_literal(part).split(separator) if isinstance(part, str) else [part]
+        pieces[-1].append(first)
+        pieces += [[text] for text in rest]
+    return pieces
+
+
+def _is_omitted(field: list[Part], values: Values) -> bool:
+    """Whether this is `name={{ … }}` for an optional argument that was not given."""
+    match [part for part in field if part != ""]:
+        case [str(name), Argument() as argument] if name.endswith("="):
+            return values.get(argument) is None
+    return False
 
 
 def _segment(parts: list[Part], values: Values) -> str:
     text = values.text(parts, escape)
     return text if all(isinstance(part, str) for part in parts) else encodings.checked_segment(text)
-
-
-def _escaped(parts: list[Part]) -> list[Part]:
-    return [escape_literal(part) if isinstance(part, str) else part for part in parts]
 
 
 def _label(part: Part) -> str:

@@ -7,7 +7,16 @@ from typing import Any
 
 from handspan.runtime.secrets import is_secret_name, register_secret
 from handspan.sources.http.encodings import as_text
-from handspan.sources.http.expressions import REQUIRED, Argument, FromContext, Part, Slot, Variable, parse
+from handspan.sources.http.expressions import (
+    REQUIRED,
+    VARIABLE,
+    Argument,
+    FromContext,
+    Part,
+    Slot,
+    Variable,
+    parse,
+)
 from handspan.types.context import Context
 from handspan.types.errors import ConfigError
 
@@ -127,10 +136,10 @@ def _is_credential(name: str, value: str) -> bool:
     return is_secret_name(name) or not (is_place or _PLAIN_SETTING.search(name))
 
 
-def expand_environment(text: str) -> str:
-    """Fill `${NAME}` and `${NAME:-default}`, and leave all other text as it is."""
-    values = Values(Context())
-    return re.sub(r"\$\{[A-Za-z_][A-Za-z0-9_]*(?::-[^{}]*)?\}", lambda m: values.text(parse(m[0])), text)
+def expand_environment(text: str, *, public: bool = False) -> str:
+    """Fill `${NAME}` and `${NAME:-default}`, and leave all other text. `public` values are never masked."""
+    read = setting if public else Values(Context()).get
+    return VARIABLE.sub(lambda found: read(Variable(found[1], found[2])), text)
 
 
 def without_arguments(template: Template, place: str) -> Template:

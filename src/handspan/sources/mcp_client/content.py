@@ -6,11 +6,9 @@ from typing import Any
 
 import mcp_types as types
 
+from handspan.models.providers import IMAGES_AND_PDF
 from handspan.types.errors import ToolError
 from handspan.types.messages import Media
-
-# What the providers accept. Any other type would fail every later request of the conversation.
-_SHOWN = {"image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf"}
 
 
 def to_value(result: types.CallToolResult) -> Any:
@@ -48,7 +46,7 @@ def _file(media_type: str, data: str) -> str | Media:
         content = base64.b64decode(data)
     except ValueError:
         return f"[A file of type {media_type} was left out: its data is damaged.]"
-    if media_type in _SHOWN and content:
+    if media_type in IMAGES_AND_PDF and content:  # any other type would fail every later request
         return Media.from_bytes(content, media_type)
     if media_type.startswith("text/") or media_type.endswith(("json", "xml")):
         return content.decode(errors="replace")

@@ -16,7 +16,7 @@ from handspan.runtime.secrets import redact
 from handspan.runtime.sync import submit
 from handspan.sources.mcp_client.connection import CLOSE_SECONDS, Connection
 from handspan.sources.mcp_client.content import to_value
-from handspan.sources.mcp_client.transports import STATUSES, Http, Stdio, log
+from handspan.sources.mcp_client.transports import STATUSES, Http, Stdio, log, too_long
 from handspan.tools.base import Effect
 from handspan.types.errors import ConfigError, OutcomeUnknown, ToolError, Unavailable
 
@@ -113,6 +113,8 @@ class Link:
             status = statuses[-1] if statuses else 0
             if isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout):
                 raise Unavailable(_NOT_RUN) from error
+            if connection.transport.overflowed:  # asking again would only bring the same reply
+                raise (ToolError if effect == "read" else OutcomeUnknown)(f"{too_long()}.") from error
             if refused := isinstance(error, SessionNotFoundError):  # turned away unread
                 connection.drop()
             lost = isinstance(error, ConnectionClosedError)

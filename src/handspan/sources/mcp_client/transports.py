@@ -42,6 +42,7 @@ class Stdio:
     def __init__(self, address: "Address") -> None:
         self.address = address
         self.label = f"The MCP server {_shortened(' '.join([str(address.command), *_public(address)]))!r}"
+        self.overflowed = False  # the connection was ended for a reply past the limit
         self._last_words: deque[str] = deque(maxlen=8)
         self._process: Any = None
 
@@ -63,6 +64,8 @@ class Stdio:
                     errors.close()
                     # The SDK has no public way to the process that it started.
                     self._process = opening.gen.ag_frame.f_locals.get("process")  # type: ignore[attr-defined]
+                    if self._process is not None:
+                        self._limit_lines(self._process.stdout)
                     watchdog = self._watch()
                     yield streams
         finally:
@@ -76,6 +79,8 @@ class Stdio:
 
     def explain(self, error: BaseException) -> str:
         said = " It said:\n" + "\n".join(self._last_words) if self._last_words else ""
+        if self.overflowed:
+            return f"{too_long()}."
         if isinstance(error, TimeoutError):
             return f"Check that it speaks MCP on its standard input and output.{said}"
         if self.exited and self._process.returncode > 0:
@@ -97,6 +102,22 @@ class Stdio:
             raise ConfigError(f"The program {command!r} was not found. Install it, or give its full path.")
         args = [expand_environment(arg) for arg in self.address.args]
         return StdioServerParameters(command=command, args=args, env=env, cwd=cwd)
+
+    def _limit_lines(self, output: Any) -> None:
+        """The SDK keeps a line in memory however long it grows. A reply is one line."""
+        receive, length = output.receive, 0
+
+        async def limited(*size: int) -> bytes:
+            nonlocal length
+            chunk: bytes = await receive(*size)
+            first, newline, _ = chunk.partition(b"\n")
+            if length + len(first) > MAX_REPLY_BYTES and not self.overflowed:
+                self.overflowed = True
+                raise anyio.BrokenResourceError
+            length = len(chunk.rpartition(b"\n")[2]) if newline else length + len(chunk)
+            return chunk
+
+        output.receive = limited
 
     def _read_errors(self, descriptor: int) -> None:
         with open(descriptor, encoding="utf-8", errors="replace") as stream:
@@ -131,7 +152,7 @@ class Stdio:
 
 
 class Http:
-    exited = False
+    exited = overflowed = False
 
     def __init__(self, address: "Address") -> None:
         self.address = address
@@ -169,6 +190,10 @@ class Http:
         return f"{problem.rstrip('.')}. Check that it runs, and check url, which often ends in /mcp."
 
 
+def too_long() -> str:
+    return f"The reply is over the limit of {MAX_REPLY_BYTES:,} bytes"
+
+
 class _Capped(httpx2.AsyncByteStream):
     """The SDK limits an event, and reads a JSON reply whatever its size."""
 
@@ -179,7 +204,7 @@ class _Capped(httpx2.AsyncByteStream):
         size = 0
         async for chunk in self._stream:
             if (size := size + len(chunk)) > MAX_REPLY_BYTES:
-                raise httpx2.StreamError(f"The reply is over the limit of {MAX_REPLY_BYTES:,} bytes")
+                raise httpx2.StreamError(too_long())
             yield chunk
 
     async def aclose(self) -> None:

@@ -135,7 +135,7 @@ def _plain_rules(node: Node) -> Node:
 
 def _number(value: Any) -> Any:
     """The number, also if it was put in quotes. None for other values, and for mere limits of a C type."""
-    if isinstance(value, str) and re.fullmatch(r"-?[0-9]{1,15}(\.[0-9]+)?", value):
+    if isinstance(value, str) and re.fullmatch(r"[-+]?[0-9]{1,15}(\.[0-9]+)?", value):
         return float(value) if "." in value else int(value)
     return value if type(value) in (int, float) and abs(value) < 2**53 else None
 
