@@ -96,9 +96,17 @@ def _examples(tools: Sequence[ToolSpec], reply: str) -> list[tuple[str, str]]:
         for example in tool.examples[:share]
         if example.prompt
     ]
+    if shown:  # or the tools with examples would draw the calls that are meant for the others
+        shown += [_outline(tool) for tool in tools if not any(example.prompt for example in tool.examples)]
     first, last = ((prompt, Call("", reply, {})) for prompt in _NEEDS_NO_TOOL)
     pairs = [first, *shown[:-1], last, *shown[-1:]]
     return [turn for prompt, call in pairs for turn in (("user", prompt), ("assistant", as_calls([call])))]
+
+
+def _outline(tool: ToolSpec) -> tuple[str, Call]:
+    """An example made of the tool's own description, with a blank for each argument."""
+    blanks = dict.fromkeys(tool.schema.get("required", ()), "...")
+    return tool.description.partition("\n")[0].partition(". ")[0] or tool.name, Call("", tool.name, blanks)
 
 
 def as_calls(calls: Iterable[Call]) -> str:
