@@ -1,4 +1,5 @@
 import base64
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import quote
 
@@ -6,7 +7,7 @@ import jsonschema
 import pytest
 from pydantic import BaseModel
 
-from handspan import Agent
+from handspan import Agent, tool
 from handspan.middleware import Guard
 from handspan.server import create_app
 from handspan.stores import MemoryStore
@@ -127,10 +128,11 @@ def test_to_others_a_run_does_not_exist(shop, url, ann, connect):
 
 
 def test_another_agents_runs_are_not_served(shop, ann):
-    shop.agent.replace(name="other").run_sync("refund", user="ann", run_id="r")
+    shop.agent.replace(name="other").run_sync("refund", user="ann", run_id="r", conversation="c")
     assert ann.get("/runs/r").status_code == ann.post("/runs/r/resume", json={}).status_code == 404
     assert ann.post("/runs", json={"prompt": "hi", "run_id": "r"}).status_code == 409
     assert ann.get("/runs").json()["runs"] == ann.get("/inbox").json()["calls"] == []
+    assert ann.get("/conversations").json()["conversations"] == []
 
 
 def test_the_owner_approves_and_denies(shop, ann):
@@ -249,3 +251,36 @@ def test_answers_fit_the_openapi_document(url, ann, connect):
     for path in ("/runs", "/runs/{run_id}", "/inbox", "/conversations", "/conversations/{name}", "/health"):
         check(ann.get(path.format(run_id="r", name="c")).json(), "get", path)
     check(ann.get("/runs/none").json(), "get", "/runs/{run_id}", "default")
+
+
+def test_an_approver_decides_a_call_while_the_one_before_it_runs(shop, serve, connect):
+    slow = tool(approver=lambda ctx, by: by == "boss")(shop.tools[4])
+    url = serve(create_app(shop.agent.replace(tools=[slow]), token=TOKENS))
+    ann, boss = connect(url), connect(url, "boss")
+    first, second = (
+        {"user": "ann", "run_id": "r", "call_id": call["id"], "approve": True}
+        for call in start(ann, "slow+slow", run_id="r")["pending"]
+    )
+    assert boss.post("/inbox", json=first).status_code == 204 and shop.entered.wait(60)
+    assert connect(url, "bob").post("/inbox", json=second).status_code == 404
+    threading.Timer(0.2, shop.release.set).start()
+    assert boss.post("/inbox", json=second).status_code == 204
+    until(lambda: ann.get("/runs/r").json()["status"] == "completed")
+    assert len(shop.paid) == 2
+
+
+def test_a_decision_asks_for_no_other_owners_deps(shop, serve, connect):
+    asked = []
+    url = serve(create_app(shop.agent, token=TOKENS, deps=lambda user, _: asked.append(user)))
+    for user in ("ann", "bob"):
+        start(connect(url, user), "credit", run_id="r")
+    asked.clear()
+    decision = {"user": "ann", "run_id": "r", "call_id": "call_1", "approve": True}
+    assert connect(url, "boss").post("/inbox", json=decision).status_code == 204
+    assert set(asked) == {"ann"}
+
+
+def test_without_authentication_nobody_decides_for_a_named_user(shop, serve, connect):
+    shop.agent.run_sync("refund", user="ann", run_id="r")
+    decision = {"user": "ann", "run_id": "r", "call_id": "call_1", "approve": True}
+    assert connect(serve(create_app(shop.agent))).post("/inbox", json=decision).status_code == 404

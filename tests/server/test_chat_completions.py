@@ -7,6 +7,7 @@ from handspan import Agent
 from handspan.middleware import Guard
 from handspan.server import create_app
 from handspan.stores import MemoryStore
+from handspan.sync import wait
 from handspan.testing import ScriptedModel, call
 from tests.support.served import PRIVATE, TOKENS, stumbling, until
 
@@ -215,3 +216,49 @@ def test_images_and_bad_requests(shop, client, url):
     for options in ({"messages": []}, {"messages": [{"role": "user", "content": "hi"}], "n": 2}):
         with pytest.raises(openai.BadRequestError):
             client.chat.completions.create(model="shop", **options)
+
+
+@pytest.mark.parametrize("shown", [None, "", "Done:"])
+def test_the_turn_after_a_dropped_stream_knows_of_its_write(shop, client, shown):
+    history = [{"role": "user", "content": "slow"}]
+    with client.chat.completions.create(model="shop", messages=history, stream=True) as stream:
+        run_id = next(stream).id
+        assert shop.entered.wait(60)
+    shop.release.set()
+    until(lambda: wait(shop.agent.store.run(run_id, user="ann")).info.status == "completed")
+    history += [] if shown is None else [{"role": "assistant", "content": shown}]
+    say(client, history, "Did it work?")
+    assert shop.last_seen == ["slow", "", PRIVATE, "Done: slow", "Did it work?"]
+
+
+def test_a_history_is_not_taken_for_a_later_chat_that_began_alike(shop, serve):
+    answers = iter(["15", "5", call("refund"), "Right."])
+    model = ScriptedModel(lambda request: next(answers), repeat=True)
+    client, first = connect_openai(serve(create_app(shop.agent.replace(model=model)))), []
+    runs = [say(client, history, "How much?") for history in (first, [], [])]
+    assert say(client, first, "Sure?")["conversation"] == runs[0]["conversation"]
+    assert [each.run_id for each in wait(shop.agent.store.pending())] == [runs[2]["run_id"]]
+
+
+@pytest.mark.parametrize("opening", ["greeting", "branch"])
+def test_any_history_keeps_the_rules_for_calls_that_wait(shop, client, ann, opening):
+    history = [{"role": "assistant", "content": "How can I help?"}] if opening == "greeting" else []
+    if opening == "branch":
+        say(client, history, "one")
+        say(client, history[:], "two")
+    own = say(client, history, "refund")
+    say(client, history, "credit")
+    late = ann.post(f"/runs/{own['run_id']}/resume", json={"approve": [own["pending"][0]["id"]]})
+    assert late.status_code == 409 and not shop.paid
+    with pytest.raises(openai.ConflictError):
+        say(client.with_options(max_retries=0), history, "credit")
+    with pytest.raises(openai.ConflictError):  # the refused message is still in the history
+        say(client.with_options(max_retries=0), history, "credit")
+    assert len(wait(shop.agent.store.pending())) == 1
+
+
+def test_a_message_that_was_refused_and_kept_joins_the_next_prompt(shop, client):
+    history = []
+    say(client, history, "lookup")
+    say(client, [*history, {"role": "user", "content": "Hello?"}], "Anyone?")
+    assert PRIVATE in shop.last_seen[2] and shop.last_seen[-1].split() == ["Hello?", "Anyone?"]

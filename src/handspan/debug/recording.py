@@ -6,7 +6,7 @@ import msgspec
 
 from handspan.core.state import fold
 from handspan.stores import Store, get_store
-from handspan.types.entries import CallStarted, Entry, Started
+from handspan.types.entries import Entry, Started
 from handspan.types.errors import ConfigError, RunNotFound
 from handspan.types.messages import Data, Message
 from handspan.types.store import RunInfo
@@ -37,11 +37,11 @@ class Recording(Data, frozen=True):
                 f"There is no run {run_id!r} for this user. Check the id, the user and the store."
             )
         agents: dict[str, Recording] = {}
-        for entry in stored.entries:
-            if isinstance(entry, CallStarted) and await store.run(f"{run_id}/{entry.call_id}", user=user):
-                agents[entry.call_id] = await cls.load(store, f"{run_id}/{entry.call_id}", user=user)
+        for call_id, inner_run in fold(stored.entries).running.items():
+            if inner_run and await store.run(inner_run, user=user):
+                agents[call_id] = await cls.load(store, inner_run, user=user)
         info = stored.info
-        earlier = await _earlier(store, info) if info.conversation and not info.parent else ()
+        earlier = tuple(fold(await entries_before(store, info)).transcript.messages)
         return cls(run_id, tuple(stored.entries), user, info.conversation, earlier, agents)
 
     @classmethod
@@ -52,11 +52,14 @@ class Recording(Data, frozen=True):
             raise ConfigError(f"This is no recording of a run: {error}. Export the run again.") from None
 
 
-async def _earlier(store: Store, info: RunInfo) -> tuple[Message, ...]:
+async def entries_before(store: Store, info: RunInfo) -> list[Entry]:
+    """The entries of the turns before this one in its conversation, oldest first."""
+    if info.parent or not info.conversation:
+        return []
     found = [info]
     while page := await store.runs(
         user=info.user, conversation=info.conversation, after=found[-1], limit=500
     ):
         found += page
     runs = [await store.run(each.run_id, user=info.user) for each in reversed(found[1:])]
-    return tuple(fold(entry for run in runs if run for entry in run.entries).transcript.messages)
+    return [entry for run in runs if run for entry in run.entries]

@@ -130,10 +130,16 @@ class Api:
                 after = ConversationInfo(name, user, 0, float(updated))
             except ValueError:
                 raise invalid("`after` must be the `next` of the page before.") from None
-        found = await self._agent.store.conversations(user=user, after=after, limit=asked.limit + 1)
-        page = [wire.ConversationSummary(i.conversation, i.runs, i.updated) for i in found[: asked.limit]]
+        store = self._agent.store
+        found = await store.conversations(user=user, after=after, limit=asked.limit + 1)
+        page = found[: asked.limit]
         more = f"{page[-1].updated!r}:{page[-1].conversation}" if len(found) > len(page) else None
-        return reply(wire.ConversationPage(page, more))
+        ours = [  # other agents may share the store
+            wire.ConversationSummary(each.conversation, each.runs, each.updated)
+            for each in page
+            if await store.runs(user=user, conversation=each.conversation, agent=self._agent.name, limit=1)
+        ]
+        return reply(wire.ConversationPage(ours, more))
 
     async def get_conversation(self, request: Request) -> Response:
         """Read the turns of a conversation."""
@@ -151,18 +157,20 @@ class Api:
 
     async def list_inbox(self, request: Request) -> Response:
         """List the calls that you may decide."""
-        return reply(wire.Inbox(await self._inbox(user_of(request))))
+        found = await self._agent.inbox(by=user_of(request), deps=self._runner.deps)
+        return reply(wire.Inbox([wire.Waiting(w.user, w.run_id, w.since, w.call) for w in found]))
 
     async def decide_call(self, request: Request) -> Response:
         """Approve or deny a call of the inbox. Its run goes on, for its owner to follow."""
         body, by = await read(request, wire.Decision), user_of(request)
-        named = (body.user, body.run_id, body.call_id)
-        if any((each.user, each.run_id, each.call.id) == named for each in await self._inbox(by)):
+        stored = None if "\0" in (body.user or "") else await self._runner.stored(body.user, body.run_id)
+        state = fold(stored.entries if stored else ())
+        waiting = next((call for call in state.pending() if call.id == body.call_id), None)
+        if stored and waiting and await self._runner.may_decide(stored, waiting, by):
             approve, deny = ([body.call_id], {}) if body.approve else ([], {body.call_id: body.reason})
             await self._runner.resume(body.user, body.run_id, approve, deny, by)
             return Response(status_code=204)
-        stored = None if "\0" in (body.user or "") else await self._runner.stored(body.user, body.run_id)
-        earlier = stored and fold(stored.entries).decided.get(body.call_id)
+        earlier = state.decided.get(body.call_id)
         if not earlier or earlier.by != by:
             raise not_found("call in your inbox")
         if (earlier.verdict == "approved") != body.approve:
@@ -172,10 +180,6 @@ class Api:
     async def check_health(self, _: Request) -> Response:
         """Say whether the server takes runs. It needs no credentials."""
         return reply(wire.Health("stopping"), 503) if self._runner.stopping else reply(wire.Health("ok"))
-
-    async def _inbox(self, by: str | None) -> list[wire.Waiting]:
-        found = await self._agent.inbox(by=by, deps=self._runner.deps)
-        return [wire.Waiting(w.user, w.run_id, w.since, w.call) for w in found if w.agent == self._agent.name]
 
     async def _feed(self, request: Request) -> Feed:
         if (feed := await self._runner.find(user_of(request), request.path_params["run_id"])) is None:

@@ -37,7 +37,8 @@ class Feed:
         self.conversation = conversation
         self.events = stored or [wire.RunStarted(run_id, conversation)]
         self.numbering = STORED
-        self._waiters: set[asyncio.Future[None]] = set()
+        self._waiters: list[asyncio.Future[None]] = []
+        self._timer: asyncio.TimerHandle | None = None
 
     @property
     def key(self) -> Key:
@@ -56,20 +57,33 @@ class Feed:
         elif isinstance(self.events[-2], wire.TextDelta):  # the run broke off in the middle of a turn
             self.events.append(wire.TextReset())
 
+    def end(self, run: wire.Run) -> None:
+        self.task = None
+        self.only_copy &= run.status != "paused"
+        if self._timer:  # it would keep the feed in memory
+            self._timer.cancel()
+            self._timer = None
+        self.add(wire.RunFinished(run))
+
     def add(self, event: wire.Event) -> None:
         self.events.append(event)
+        self._wake()
+
+    def _wake(self) -> None:
         while self._waiters:
             if not (waiter := self._waiters.pop()).done():
                 waiter.set_result(None)
 
     async def wait(self, seconds: float) -> None:
-        """Return at the next event, or after that long."""
-        waiter = asyncio.get_running_loop().create_future()
-        self._waiters.add(waiter)
-        try:
-            await asyncio.wait([waiter], timeout=seconds)
-        finally:
-            self._waiters.discard(waiter)
+        """Return at the next event, or within that long. One timer serves all the events in that time."""
+        loop = asyncio.get_running_loop()
+        self._timer = self._timer or loop.call_later(seconds, self._time_is_up)
+        self._waiters.append(waiter := loop.create_future())
+        await waiter
+
+    def _time_is_up(self) -> None:
+        self._timer = None
+        self._wake()
 
     def position_after(self, event_id: str) -> int:
         """An id of another numbering says nothing of this one, so that client starts again."""

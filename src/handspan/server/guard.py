@@ -55,10 +55,16 @@ class Access:
         # A hostile page can point its own name at this server, but cannot pass as an address.
         is_address = self.authenticates and _address(name)
         if not (is_loopback(name) or is_address or name in self.hosts or "*" in self.hosts):
-            raise Refusal(403, "bad_host", f"The host {name!r:.100} is not among the server's allowed hosts.")
+            raise Refusal(
+                403, "bad_host", f"The host {name!r:.100} is not allowed. Add it with hosts= or --allow-host."
+            )
         origin = headers.get("origin")
         if origin is not None and origin.lower() not in (f"http://{host}", f"https://{host}", *self.origins):
-            raise Refusal(403, "bad_origin", f"The origin {origin!r:.100} is not among the allowed origins.")
+            raise Refusal(
+                403,
+                "bad_origin",
+                f"The origin {origin!r:.100} is not allowed. Add it with origins= or --allow-origin.",
+            )
 
     async def identify(self, scope: Scope, headers: Headers) -> str | None:
         if callable(self.user):

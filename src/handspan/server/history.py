@@ -29,7 +29,7 @@ class Chat(NamedTuple):
 
     @property
     def prompt(self) -> list[str | Media]:
-        return [self.latest.content, *self.latest.media]
+        return prompt_of([self.latest])
 
     @property
     def whole_as_prompt(self) -> list[str | Media]:
@@ -45,6 +45,10 @@ class Chat(NamedTuple):
             *files,
             *self.prompt,
         ]
+
+
+def prompt_of(messages: Iterable[Said]) -> list[str | Media]:
+    return [part for each in messages for part in (each.content, *media_of(each))]
 
 
 def media_of(said: Said) -> tuple[Media, ...]:

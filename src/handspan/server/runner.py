@@ -9,6 +9,9 @@ from typing import Any, Unpack
 from weakref import WeakValueDictionary
 
 from handspan.agent import Agent, RunOptions
+from handspan.core.decisions import may_approve
+from handspan.core.inputs import read_history
+from handspan.core.loop import Run
 from handspan.core.state import fold
 from handspan.run import RunStream
 from handspan.runtime import threads
@@ -20,9 +23,10 @@ from handspan.server.feed import Feed, Key, Recent
 from handspan.server.http import Refusal, invalid, not_found, overloaded
 from handspan.stores import MemoryStore
 from handspan.types import store as seam
+from handspan.types.calls import PendingCall
 from handspan.types.errors import ConfigError, ConversationBusy, RunError
 from handspan.types.messages import Prompt
-from handspan.types.store import StoredRun
+from handspan.types.store import RunKey, StoredRun
 
 log = logging.getLogger("handspan.server")
 
@@ -51,9 +55,8 @@ class Runner:
     async def stored(self, user: str | None, run_id: str) -> StoredRun | None:
         """A sub-agent's run is a tool's inner working, and another agent's is not this server's to show."""
         stored = await self.agent.store.run(run_id, user=user) if run_id.isprintable() else None
-        return (
-            stored if stored and stored.info.parent is None and stored.info.agent == self.agent.name else None
-        )
+        is_ours = stored and stored.info.parent is None and stored.info.agent == self.agent.name
+        return stored if is_ours else None
 
     async def find(self, user: str | None, run_id: str) -> Feed | None:
         key = (user, run_id)
@@ -67,8 +70,8 @@ class Runner:
         self._recent.drop(key)
         return Feed(user, run_id, stored.info.conversation, self.shown.replay(stored)) if stored else None
 
-    async def start(self, prompt: Prompt, **options: Unpack[RunOptions]) -> Feed:
-        """Start a run, or find the one that has this id."""
+    async def start(self, prompt: Prompt, opening: Sequence[Any] = (), **options: Unpack[RunOptions]) -> Feed:
+        """Start a run, or find the one with this id. A new conversation may have `opening` messages."""
         user, run_id, conversation = options.get("user"), options.get("run_id"), options.get("conversation")
         async with self._gate(user, run_id):
             feed = await self.find(user, run_id) if run_id else None
@@ -78,7 +81,9 @@ class Runner:
                 raise Refusal(409, "conflict", "Another agent has a run with this id. Choose a new one.")
             options["deps"] = await self._deps_for(user, feed.conversation if feed else conversation)
             with _as_bad_request():
-                stream = self.agent.stream(prompt, **options)
+                driver = self.agent._starter(prompt, **options)
+                driver.history = read_history(opening) if opening else ()
+            stream: RunStream[Any] = RunStream(driver)
             if feed is None:
                 feed = Feed(user, stream.run_id, conversation)
                 feed.only_copy = isinstance(self.agent.store, MemoryStore) and not (run_id or conversation)
@@ -94,7 +99,8 @@ class Runner:
             if (live := self._live.get((user, run_id))) and live.task:
                 if not is_news:
                     return live
-                if (await asyncio.wait([live.task], timeout=seam.BUSY_SECONDS))[1]:
+                _, unfinished = await asyncio.wait([live.task], timeout=seam.BUSY_SECONDS)
+                if unfinished:
                     raise self.shown.refusal(ConversationBusy("The run is still at work. Try again later."))
             if (feed := await self.find(user, run_id)) is None:
                 raise not_found("run")
@@ -106,6 +112,15 @@ class Runner:
                     run_id, user=user, by=by, deps=deps, approve=approve, deny=deny
                 )
             return await self._launch(feed, stream)
+
+    async def may_decide(self, stored: StoredRun, call: PendingCall, by: str | None) -> bool:
+        """The inbox's test, for one call. Unlike the inbox, it also holds while the run is at other work."""
+        info = stored.info
+        if not (call.needs_approver or info.user == by):
+            return False
+        deps = await self._deps_for(info.user, info.conversation)
+        run = Run(self.agent._setup, RunKey(info.user, info.run_id, info.conversation), deps)
+        return await may_approve(run, call.id, by)
 
     def cancel(self, feed: Feed) -> None:
         if feed.task:
@@ -153,11 +168,8 @@ class Runner:
             _STARTED.reset(token)
         for task in started:
             await asyncio.wait([task])
-            if (
-                not task.cancelled()
-                and not task.exception()
-                and task.result().status in ("cancelled", "failed")
-            ):
+            has_result = not (task.cancelled() or task.exception())
+            if has_result and task.result().status in ("cancelled", "failed"):
                 with contextlib.suppress(TimeoutError):  # under load there is always some write
                     await asyncio.wait_for(drain(), self.agent.limits.tool_seconds)
 
@@ -220,9 +232,7 @@ class Runner:
                 self._logged(feed, error)
                 run = self.shown.result(error.result, feed.conversation, error)
             finally:
-                feed.task = None
-                feed.only_copy &= run.status != "paused"
-                feed.add(wire.RunFinished(run))
+                feed.end(run)
                 self._live.pop(feed.key, None)
                 self._recent.put(feed)
         return run

@@ -1,38 +1,65 @@
 """A tracer provider that sends spans to Phoenix, Arize AX or any OTLP collector, off the run's thread."""
 
 import os
+import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from urllib.parse import urlsplit
 
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.resources import Resource
-from opentelemetry.sdk.trace import SpanLimits, TracerProvider
-from opentelemetry.sdk.trace.export import BatchSpanProcessor
+from opentelemetry.sdk.trace import ReadableSpan, SpanLimits, TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExportResult
 
 from handspan.runtime.secrets import is_secret_name, redact, register_secret
 from handspan.tracing.attributes import MAX_ATTRIBUTES
 from handspan.types.errors import ConfigError
 
 STALL_SECONDS = 3
-EXIT_SECONDS = 30
 MAX_QUEUED_SPANS = 8192
 _BATCH = 64  # an LLM span can be large
 _PATH = "/v1/traces"
 _PROJECT = "openinference.project.name"
 
 
+class _Exporter(OTLPSpanExporter):
+    last_success = 0.0
+
+    def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
+        result = super().export(spans)
+        if result is SpanExportResult.SUCCESS:
+            self.last_success = time.monotonic()
+        return result
+
+
 class _Batches(BatchSpanProcessor):
+    """The SDK's shutdown waits 30 s for a dead collector and takes no timeout, so it runs on a thread."""
+
+    def __init__(self, exporter: _Exporter) -> None:
+        super().__init__(exporter, MAX_QUEUED_SPANS, schedule_delay_millis=1000, max_export_batch_size=_BATCH)
+        self._sender = exporter
+        self._start_closer()  # now, since no thread can be started at exit
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._start_closer)
+
+    def _start_closer(self) -> None:
+        self._closing = threading.Event()
+        self._closer = threading.Thread(target=self._close, name="handspan-traces", daemon=True)
+        self._closer.start()
+
+    def _close(self) -> None:
+        self._closing.wait()
+        super().shutdown()  # type: ignore[no-untyped-call]
+
     def shutdown(self) -> None:
-        """Wait only while the collector takes spans. The SDK's own waits 30 s, and takes no timeout."""
-        batches = self._batch_processor
-        began = progressed = time.monotonic()
-        left = len(batches._queue)
-        while left > _BATCH and time.monotonic() < min(progressed + STALL_SECONDS, began + EXIT_SECONDS):
-            time.sleep(0.01)
-            if len(batches._queue) < left:
-                left, progressed = len(batches._queue), time.monotonic()
-        batches.shutdown(timeout_millis=1000 * max(progressed + STALL_SECONDS - time.monotonic(), 0))
+        """Wait only while the collector takes spans."""
+        self._closing.set()
+        began = time.monotonic()
+        while self._closer.is_alive():
+            left = max(began, self._sender.last_success) + STALL_SECONDS - time.monotonic()
+            if left <= 0:
+                return
+            self._closer.join(left)
 
 
 def provider_for(
@@ -49,10 +76,7 @@ def provider_for(
         resource=_resource(project or usual_project),
         span_limits=SpanLimits(max_span_attributes=MAX_ATTRIBUTES),
     )
-    exporter = OTLPSpanExporter(endpoint=url, headers=sent)
-    provider.add_span_processor(
-        _Batches(exporter, MAX_QUEUED_SPANS, schedule_delay_millis=1000, max_export_batch_size=_BATCH)
-    )
+    provider.add_span_processor(_Batches(_Exporter(endpoint=url, headers=sent)))
     return provider
 
 
