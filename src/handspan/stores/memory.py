@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
-from itertools import chain
+from itertools import chain, takewhile
 
 from handspan.core.state import describe
 from handspan.stores.holds import Conflict, Hold, is_held, is_turn, one_owner, status_of
@@ -100,6 +100,10 @@ class MemoryStore(Store):
         kept = self._runs.get((user, run_id))
         entries = tuple(kept.entries) if kept else ()
         return StoredRun(describe(kept.key, entries), entries) if kept and entries else None
+
+    async def earlier(self, key: RunKey) -> list[Entry]:
+        turns = tuple(self._conversations.get((key.user, key.conversation), ())) if is_turn(key) else ()
+        return [entry for kept in takewhile(lambda kept: kept.key != key, turns) for entry in kept.entries]
 
     async def runs(
         self,

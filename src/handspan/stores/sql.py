@@ -185,7 +185,6 @@ class SqlStore(Store):
         return await super().export(user) | ({"queued": queued} if queued else {})
 
     async def earlier(self, key: RunKey) -> list[Entry]:
-        """The entries of the turns before this one, read without holding their conversation."""
         turns = await self._queries.submit(partial(load_turns, key=key)) if is_turn(key) else []
         return [entry for row in takewhile(lambda row: row.key != key, turns) for entry in row.entries]
 

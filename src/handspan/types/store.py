@@ -135,6 +135,10 @@ class Store(ABC):
         """Read a run without holding it."""
 
     @abstractmethod
+    async def earlier(self, key: RunKey) -> list[Entry]:
+        """The entries of the turns before this one, read without holding their conversation."""
+
+    @abstractmethod
     async def runs(
         self,
         *,
