@@ -1,11 +1,13 @@
 """What a store costs: CPU for a run, and the time of each query as runs pile up.
 
 python -m benchmarks.stores [sqlite] [postgres] [--sizes 10000 100000]
+    python -m benchmarks.stores agno    (in the environment that benchmarks/run makes)
 """
 
 import argparse
 import asyncio
 import contextlib
+import functools
 import os
 import statistics
 import tempfile
@@ -18,7 +20,6 @@ from handspan.stores import MemoryStore, get_store
 from handspan.testing import ScriptedModel, call
 from handspan.types.messages import ToolMessage
 from handspan.types.store import RunKey
-from tests.support.services import running_postgres
 
 
 @tool(approval=lambda ctx: ctx.arguments["amount"] > 100)
@@ -38,13 +39,16 @@ def make_agent(store):
     return Agent(ScriptedModel(turn, repeat=True), tools=[refund], store=store)
 
 
-async def cpu_per_run(store):
-    agent, samples = make_agent(store), []
-    for _ in range(5):
-        began = time.process_time()
-        for _ in range(100):
-            await agent.run("Refund my order.", user="timed")
-        samples.append((time.process_time() - began) * 10)
+async def cpu_per_run(job, count):
+    began = time.process_time()
+    for _ in range(count):
+        await job()
+    return (time.process_time() - began) * 1000 / count
+
+
+async def scripted_cpu(store):
+    job = functools.partial(make_agent(store).run, "Refund my order.", user="timed")
+    samples = [await cpu_per_run(job, 100) for _ in range(5)]
     await store.delete(user="timed")
     return statistics.median(samples)
 
@@ -100,7 +104,7 @@ async def milliseconds(query):
 
 
 async def measure(kind, store, sizes):
-    stored, in_memory = await cpu_per_run(store), await cpu_per_run(MemoryStore())
+    stored, in_memory = await scripted_cpu(store), await scripted_cpu(MemoryStore())
     print(f"{kind}: {stored:.2f} ms CPU a run, against {in_memory:.2f} in memory")
     columns = []
     for start, stop in zip([0, *sizes], sizes, strict=False):
@@ -111,6 +115,25 @@ async def measure(kind, store, sizes):
         print(f"{name:34}", *(f"{column[name]:9.1f}" for column in columns), flush=True)
 
 
+async def against_agno(url, path):
+    """One call against a model on loopback: handspan storing it as a write, and Agno storing nothing."""
+    from benchmarks.frameworks import Agno, Handspan
+    from benchmarks.workloads import calls, search_tool
+
+    def writing(functions):
+        built = Handspan(url, [], database=path)
+        built.agent = built.agent.replace(tools=functions)
+        return built
+
+    os.environ["AGNO_TELEMETRY"] = "false"
+    agno = Agno(url, [search_tool()])
+    jobs = [calls(1)(writing), calls(1)(lambda _: agno)]
+    rounds = [[await cpu_per_run(job, 50) for job in jobs] for _ in range(8)]
+    await agno.agent.model.async_client.close()
+    ours, theirs = map(statistics.median, zip(*rounds[1:], strict=True))
+    print(f"ms CPU a run: {ours:.2f} on SQLite, {theirs:.2f} for Agno with no storage")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("kinds", nargs="*", default=["sqlite", "postgres"])
@@ -118,11 +141,17 @@ def main():
     options = parser.parse_args()
     for kind in options.kinds:
         with contextlib.ExitStack() as stack:
-            folder = stack.enter_context(tempfile.TemporaryDirectory())
-            url = (
-                f"sqlite:///{folder}/runs.db" if kind == "sqlite" else stack.enter_context(running_postgres())
-            )
-            asyncio.run(measure(kind, get_store(url), options.sizes))
+            path = f"{stack.enter_context(tempfile.TemporaryDirectory())}/runs.db"
+            if kind == "agno":
+                from benchmarks.model_server import model_server
+
+                asyncio.run(against_agno(stack.enter_context(model_server()), path))
+            elif kind == "sqlite":
+                asyncio.run(measure(kind, get_store(f"sqlite:///{path}"), options.sizes))
+            else:
+                from tests.support.services import running_postgres
+
+                asyncio.run(measure(kind, get_store(stack.enter_context(running_postgres())), options.sizes))
 
 
 if __name__ == "__main__":
