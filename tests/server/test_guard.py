@@ -13,7 +13,8 @@ from starlette.routing import Mount
 
 from handspan import ConfigError
 from handspan.server import create_app, runner
-from handspan.server.guard import Access, Guard
+from handspan.server.access import Access
+from handspan.server.guard import Guard
 from tests.support.browser import serving
 from tests.support.served import PRIVATE, TOKENS, client, events, text_of, until
 

@@ -102,3 +102,16 @@ assert "genai_prices" not in sys.modules
             timeout=28,  # the SDK alone waits 30 s at exit
             check=True,
         )
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_worker_sends_its_spans_before_it_exits():
+    code = """
+import os, sys
+from handspan.tracing import export_to, traced
+export_to(sys.argv[1])
+os.wait() if os.fork() else traced(len)("a")
+"""
+    with Collector() as collector:
+        subprocess.run([sys.executable, "-c", code, collector.url], check=True)
+        assert len(collector.spans()) == 1

@@ -29,6 +29,13 @@ async def test_sub_agents_errors_and_waiting_calls(shop):
     assert PRIVATE in tree.children[1].error and "KeyError" in tree.children[2].sections["New input"]
 
 
+async def test_a_decision_inside_a_sub_agent_shows_once(shop):
+    paused = await shop.agent.run("clerk:refund", run_id="r")
+    await shop.agent.resume("r", approve=[paused.pending[0].id])
+    inner = ["clerk", "scripted", "Approved by the owner", "refund", "scripted"]
+    assert outline(await tree_of(shop.agent)) == ["shop", "scripted", ["clerk", inner], "scripted"]
+
+
 async def test_traced_helpers_and_the_price_of_each_turn():
     @traced(name="query")
     def query(key):

@@ -2,56 +2,16 @@
 
 import asyncio
 import contextlib
-import os
 import sys
-from collections.abc import Callable
 from typing import Any
 
 import click
 
+from handspan.cli.address import Address, with_address
 from handspan.cli.options import Target, with_target
 from handspan.runtime.importing import import_object
 from handspan.sync import wait
 from handspan.types.errors import ConfigError
-
-TOKEN_VARIABLE = "HANDSPAN_TOKEN"
-
-
-def with_address(port: int) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """The options that say where a command listens, and for whom."""
-    options = [
-        click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on."),
-        click.option(
-            "--port", default=port, type=click.IntRange(0, 65535), show_default=True, help="0: any."
-        ),
-        click.option(
-            "--token", help=f"The bearer token that clients must send. Better set {TOKEN_VARIABLE}."
-        ),
-        click.option(
-            "--allow-host", "hosts", multiple=True, metavar="NAME", help="A name that it is reached by."
-        ),
-    ]
-
-    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
-        for option in reversed(options):
-            command = option(command)
-        return command
-
-    return decorate
-
-
-def checked_token(host: str, token: str | None, has_other_way: bool = False) -> str | None:
-    """The token in force. Without any authentication, a public address is refused."""
-    from handspan.server.guard import is_loopback
-
-    if token is None and not has_other_way:
-        token = os.environ.get(TOKEN_VARIABLE)
-    if token is None and not has_other_way and not is_loopback(host.lower()):
-        raise ConfigError(
-            f"Other machines could reach {host or 'every address'}, so it needs authentication. "
-            f"Set {TOKEN_VARIABLE} to a long random token, or leave out --host."
-        )
-    return token
 
 
 @click.command("serve")
@@ -70,10 +30,7 @@ def checked_token(host: str, token: str | None, has_other_way: bool = False) -> 
 @click.option("--http", is_flag=True, help="With --mcp, serve streamable HTTP at /mcp instead.")
 def command(
     target: Target,
-    host: str,
-    port: int,
-    token: str | None,
-    hosts: tuple[str, ...],
+    address: Address,
     auth: str | None,
     origins: tuple[str, ...],
     mcp: bool,
@@ -89,21 +46,18 @@ def command(
 
     from handspan.server import create_app, listen
 
-    token = checked_token(host, token, has_other_way=bool(auth))
+    token = address.token if auth else address.checked_token()
     user = import_object(auth) if auth else target.user
     if auth and not callable(user):
         raise ConfigError(f"--auth {auth} must be a function (request) -> user.")
     agent, deps = target.load_agent(), target.deps_function()
-    access: dict[str, Any] = {
-        "user": user,
-        "token": token,
-        "hosts": (*hosts, host) if host else hosts,
-        "origins": origins,
-    }
-    app = _mcp_app(agent, deps, access) if mcp else create_app(agent, deps=deps, **access, **options)
-    if not mcp:
+    access: dict[str, Any] = {"user": user, "token": token, "hosts": address.hosts, "origins": origins}
+    if mcp:
+        app = _mcp_app(agent, deps, access)
+    else:
+        app = create_app(agent, deps=deps, **access, **options)
         wait(agent.store.runs(limit=0))  # a store that cannot be opened fails now, not at the first request
-    with listen.bind(host or "0.0.0.0", port) as listener:
+    with address.bind() as listener:
         url = listen.url_of(listener)
         where = f"{url}/mcp" if mcp else f"{url} (described at {url}/openapi.json)"
         click.echo(f"Serving {agent.name} at {where}", err=True)
@@ -122,7 +76,8 @@ def _serve_stdio(target: Target) -> None:
 
 
 def _mcp_app(agent: Any, deps: Any, options: dict[str, Any]) -> Any:
-    from handspan.server.guard import Access, Guard, user_of
+    from handspan.server.access import Access
+    from handspan.server.guard import Guard, user_of
     from handspan.server.mcp import http_app
 
     user = user_of if callable(options["user"]) else options["user"]

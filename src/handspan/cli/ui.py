@@ -6,8 +6,8 @@ import webbrowser
 
 import click
 
+from handspan.cli.address import Address, with_address
 from handspan.cli.options import Target, with_target
-from handspan.cli.serve import checked_token, with_address
 
 
 @click.command("ui")
@@ -15,20 +15,12 @@ from handspan.cli.serve import checked_token, with_address
 @with_address(port=8001)
 @click.option("--by", help="Who decides the calls that name an approver. By default the owner.")
 @click.option("--open/--no-open", "opens", default=None, help="Open a browser. By default, in a terminal.")
-def command(
-    target: Target,
-    host: str,
-    port: int,
-    token: str | None,
-    hosts: tuple[str, ...],
-    by: str | None,
-    opens: bool | None,
-) -> None:
+def command(target: Target, address: Address, by: str | None, opens: bool | None) -> None:
     """Look through the stored runs of every user. With -a, -m or -t, also chat with that agent."""
     from handspan.server import listen
     from handspan.viewer import create_viewer
 
-    token = checked_token(host, token)
+    token = address.checked_token()
     has_agent = target.agent or target.model or target.tool or target.instructions
     app = create_viewer(
         target.load_agent() if has_agent else target.load_store(),
@@ -36,9 +28,9 @@ def command(
         by=by,
         deps=target.deps_function(),
         token=token,
-        hosts=(*hosts, host) if host else hosts,
+        hosts=address.hosts,
     )
-    with listen.bind(host or "0.0.0.0", port) as listener:
+    with address.bind() as listener:
         url = listen.url_of(listener)
         click.echo(f"The viewer is at {url} (Ctrl-C stops it)", err=True)
         if sys.stderr.isatty() if opens is None else opens:

@@ -1,7 +1,7 @@
 """handspan's own HTTP API. The first line of a handler's docstring goes in the OpenAPI document."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Annotated, Any, Literal, NamedTuple
+from collections.abc import AsyncIterator
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 from starlette.requests import Request
@@ -14,6 +14,7 @@ from handspan.server.guard import user_of
 from handspan.server.http import (
     KEEP_ALIVE,
     MAX_PAGE,
+    Operation,
     Refusal,
     encode,
     event_stream,
@@ -28,27 +29,15 @@ from handspan.types.entries import Status
 from handspan.types.messages import Media
 from handspan.types.store import ConversationInfo, RunInfo
 
-Text = Annotated[str, Meta(pattern=r"^[^\x00-\x1f]*$", max_length=1000)]
-
 
 class Paging(Struct):
-    after: Text | None = None
+    after: wire.Text | None = None
     limit: Annotated[int, Meta(ge=1, le=MAX_PAGE)] = 50
 
 
 class RunFilter(Paging):
-    conversation: Text | None = None
+    conversation: wire.Text | None = None
     status: Status | Literal["running"] | None = None
-
-
-class Operation(NamedTuple):
-    method: str
-    path: str
-    handler: Callable[[Request], Awaitable[Response]]
-    returns: Any = None
-    body: Any = None
-    query: Any = None
-    events: Any = None
 
 
 class Api:

@@ -13,12 +13,13 @@ from starlette.routing import BaseRoute, Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from handspan.agent import Agent
+from handspan.server.access import Access, Token, User
 from handspan.server.ag_ui import AgUi
-from handspan.server.api import Api, Operation
+from handspan.server.api import Api
 from handspan.server.chat_completions import ChatCompletions
 from handspan.server.disclosure import Disclosure
-from handspan.server.guard import MAX_BODY_BYTES, MAX_REQUESTS, Access, Guard, Token, User
-from handspan.server.http import reply, routing_error
+from handspan.server.guard import MAX_BODY_BYTES, MAX_REQUESTS, Guard
+from handspan.server.http import Operation, reply, routing_error
 from handspan.server.openapi import describe
 from handspan.server.runner import MakeDeps, Runner
 from handspan.types.errors import ConfigError

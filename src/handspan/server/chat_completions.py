@@ -12,14 +12,13 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from handspan.server import wire
-from handspan.server.api import Operation
 from handspan.server.chat_records import ChatRecords, digest
 from handspan.server.chat_text import ChatText, answer_of
 from handspan.server.disclosure import STATUS_OF
 from handspan.server.feed import Feed, Key
 from handspan.server.guard import user_of
 from handspan.server.history import Chat, ClientMessage, read_chat
-from handspan.server.http import KEEP_ALIVE, Refusal, event_stream, frame, read, reply
+from handspan.server.http import KEEP_ALIVE, Operation, Refusal, event_stream, frame, read, reply
 from handspan.server.runner import Runner
 
 RETRY_SECONDS = 900.0  # longer than the official client waits for an answer

@@ -48,7 +48,10 @@ class Chat(NamedTuple):
 
 
 def prompt_of(messages: Iterable[Said]) -> list[str | Media]:
-    return [part for each in messages for part in (each.content, *media_of(each))]
+    parts: list[str | Media] = []
+    for each in messages:
+        parts += [each.content, *media_of(each)]
+    return parts
 
 
 def media_of(said: Said) -> tuple[Media, ...]:

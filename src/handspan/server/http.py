@@ -1,8 +1,8 @@
 """Reading requests and writing responses, the same way for every protocol."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping
-from typing import Any, TypeVar
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 from starlette.exceptions import HTTPException
@@ -18,6 +18,18 @@ BODY_SECONDS = 60.0
 KEEP_ALIVE = b": waiting\n\n"
 
 encode = msgspec.json.Encoder().encode
+
+
+class Operation(NamedTuple):
+    """A route, with the types that describe it in the OpenAPI document."""
+
+    method: str
+    path: str
+    handler: Callable[[Request], Awaitable[Response]]
+    returns: Any = None
+    body: Any = None
+    query: Any = None
+    events: Any = None
 
 
 class Refusal(Exception):

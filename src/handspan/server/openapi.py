@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from handspan import __version__
-from handspan.server.api import Operation
+from handspan.server.http import Operation
 from handspan.server.wire import Failure, Resume, Start
 
 _TEXT = {"type": "string"}

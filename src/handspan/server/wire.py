@@ -13,6 +13,7 @@ MAX_FILES = 20
 
 # No slash, which would break a path and could name a sub-agent's run.
 RunId = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.:@=+-]*$", max_length=200)]
+Text = Annotated[str, Meta(pattern=r"^[^\x00-\x1f]*$", max_length=1000)]
 Reason = Annotated[str, Meta(max_length=2000)]
 
 

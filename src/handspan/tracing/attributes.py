@@ -45,6 +45,12 @@ class _Shown(NamedTuple):
     json: str
 
 
+class ShownTool(NamedTuple):
+    definition: str
+    description: str
+    schema: str
+
+
 @functools.lru_cache(maxsize=256)
 def of_model(model: str) -> Attributes:
     provider, _, name = model.partition(":")
@@ -109,34 +115,40 @@ def _finish_reason(reply: Reply) -> str:
 def add_content(found: Attributes, request: Request, reply: Reply | None, limit: int) -> None:
     """Add the reply, the tools and as many of the latest messages as fit in `limit` attributes."""
     known = request.memo.setdefault(_MEMO, {})
-    room = limit - _RESERVED
+    room = max(limit - _RESERVED, 0)
     if reply:
-        shown = known[id(reply.message)] = _show(reply.message)
-        fields = shown.fields[: max(room // 3, 0)]
-        room -= len(fields)
-        for name, value in fields:
-            found["llm.output_messages.0" + name] = value
-        turn = f'[{shown.json[:-1]},"finish_reason":"{found["llm.finish_reason"]}"}}]'
-        found["gen_ai.output.messages"] = turn
-        if reply.message.calls:
-            found["output.value"], found["output.mime_type"] = turn, JSON
-        else:
-            found["output.value"] = shown.fields[1][1] if reply.message.content else ""
-    for index, spec in enumerate(request.tools[: max(room // 3, 0)]):
-        found[f"llm.tools.{index}.tool.json_schema"] = of_tool(spec)[0]
-        room -= 1
-    first = 0
-    if request.instructions:
-        if request.instructions not in known:
-            text = capped(request.instructions, MAX_TEXT)
-            known[request.instructions] = text, _encode([{"type": "text", "content": text}]).decode()
+        room -= _add_reply(found, reply, known, room // 3)
+    tools = request.tools[: room // 3]
+    for index, spec in enumerate(tools):
+        found[f"llm.tools.{index}.tool.json_schema"] = of_tool(spec).definition
+    _add_messages(found, request, known, room - len(tools))
+
+
+def _add_reply(found: Attributes, reply: Reply, known: dict[Any, Any], room: int) -> int:
+    """Return how much of the room it took."""
+    shown = known[id(reply.message)] = _show(reply.message)
+    fields = shown.fields[:room]
+    for name, value in fields:
+        found["llm.output_messages.0" + name] = value
+    turn = f'[{shown.json[:-1]},"finish_reason":"{_finish_reason(reply)}"}}]'
+    found["gen_ai.output.messages"] = turn
+    if reply.message.calls:
+        found["output.value"], found["output.mime_type"] = turn, JSON
+    else:
+        found["output.value"] = dict(shown.fields).get(".message.content", "")
+    return len(fields)
+
+
+def _add_messages(found: Attributes, request: Request, known: dict[Any, Any], room: int) -> None:
+    if instructions := request.instructions:
+        if instructions not in known:
+            text = capped(instructions, MAX_TEXT)
+            known[instructions] = text, _encode([{"type": "text", "content": text}]).decode()
+        text, found["gen_ai.system_instructions"] = known[instructions]
         found["llm.input_messages.0.message.role"] = "system"
-        found["llm.input_messages.0.message.content"], found["gen_ai.system_instructions"] = known[
-            request.instructions
-        ]
-        first = 1
+        found["llm.input_messages.0.message.content"] = text
     latest = _latest(request.messages, known, room)
-    for index, shown in enumerate(latest, first):
+    for index, shown in enumerate(latest, 1 if instructions else 0):
         prefix = f"llm.input_messages.{index}"
         for name, value in shown.fields:
             found[prefix + name] = value
@@ -191,10 +203,10 @@ def _show(message: ModelMessage) -> _Shown:
     return _Shown(message, [(".message.role", role), *fields], to_text({"role": role, "parts": parts}))
 
 
-def of_tool(spec: ToolSpec) -> tuple[str, str, str]:
-    """The whole definition, the description and the schema."""
-    if (shown := spec.memo.get(_MEMO)) is None:
+def of_tool(spec: ToolSpec) -> ShownTool:
+    shown: ShownTool | None = spec.memo.get(_MEMO)
+    if shown is None:
         function = {"name": spec.name, "description": spec.description, "parameters": spec.schema}
         parts = ({"type": "function", "function": function}, spec.description, spec.schema)
-        shown = spec.memo[_MEMO] = tuple(capped(to_text(part), MAX_TEXT) for part in parts)
+        shown = spec.memo[_MEMO] = ShownTool(*(capped(to_text(part), MAX_TEXT) for part in parts))
     return shown

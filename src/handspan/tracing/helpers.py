@@ -17,12 +17,12 @@ if TYPE_CHECKING:
     from handspan.tracing.observer import Observer
 
 F = TypeVar("F", bound=Callable[..., Any])
-Begin = Callable[[tuple[Any, ...], dict[str, Any]], "_Recording"]
+Begin = Callable[[tuple[Any, ...], dict[str, Any]], "_HelperCall"]
 
 MAX_SPANS = 100  # kept with one call
 MAX_YIELDS = 50  # shown as a generator's output
 
-_INSIDE: ContextVar["_Recording | None"] = ContextVar("handspan_helper", default=None)
+_INSIDE: ContextVar["_HelperCall | None"] = ContextVar("handspan_helper", default=None)
 
 
 class Active:
@@ -48,13 +48,13 @@ def traced(function: Any = None, /, *, name: str | None = None) -> Any:
     names = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
     rest = next((each.name for each in parameters if each.kind is each.VAR_POSITIONAL), "args")
 
-    def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Recording:
+    def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> _HelperCall:
         arguments = {
             key: value for key, value in zip(names, args, strict=False) if key not in ("self", "cls")
         }
         if len(args) > len(names):
             arguments[rest] = args[len(names) :]
-        return _Recording(label, arguments | kwargs)
+        return _HelperCall(label, arguments | kwargs)
 
     if inspect.iscoroutinefunction(function):
         wrap = _coroutine
@@ -65,8 +65,8 @@ def traced(function: Any = None, /, *, name: str | None = None) -> Any:
     return functools.wraps(function)(wrap(function, begin))
 
 
-class _Recording:
-    """One call of a helper. Helpers called inside `with recording:` nest below it, and an error ends it."""
+class _HelperCall:
+    """One call of a helper. Helpers called inside `with helper:` nest below it, and an error ends it."""
 
     def __init__(self, name: str, arguments: dict[str, Any]) -> None:
         self.name = name
@@ -114,20 +114,20 @@ class _Recording:
 
 def _blocking(function: Any, begin: Begin) -> Any:
     def call(*args: Any, **kwargs: Any) -> Any:
-        recording = begin(args, kwargs)
-        with recording:
+        helper = begin(args, kwargs)
+        with helper:
             value = function(*args, **kwargs)
-        return recording.end(value)
+        return helper.end(value)
 
     return call
 
 
 def _coroutine(function: Any, begin: Begin) -> Any:
     async def call(*args: Any, **kwargs: Any) -> Any:
-        recording = begin(args, kwargs)
-        with recording:
+        helper = begin(args, kwargs)
+        with helper:
             value = await function(*args, **kwargs)
-        return recording.end(value)
+        return helper.end(value)
 
     return call
 
@@ -137,15 +137,15 @@ def _coroutine(function: Any, begin: Begin) -> Any:
 
 def _generator(function: Any, begin: Begin) -> Any:
     def call(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-        inner, recording = function(*args, **kwargs), begin(args, kwargs)
+        inner, helper = function(*args, **kwargs), begin(args, kwargs)
         items: list[Any] = []
         resume, given = inner.send, None
         while True:
-            with recording:
+            with helper:
                 try:
                     item = resume(given)
                 except (StopIteration, GeneratorExit) as stop:
-                    recording.end(items)
+                    helper.end(items)
                     return getattr(stop, "value", None)
             items += [item][: MAX_YIELDS - len(items)]
             try:
@@ -158,15 +158,15 @@ def _generator(function: Any, begin: Begin) -> Any:
 
 def _async_generator(function: Any, begin: Begin) -> Any:
     async def call(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
-        inner, recording = function(*args, **kwargs), begin(args, kwargs)
+        inner, helper = function(*args, **kwargs), begin(args, kwargs)
         items: list[Any] = []
         resume, given = inner.asend, None
         while True:
-            with recording:
+            with helper:
                 try:
                     item = await resume(given)
                 except (StopAsyncIteration, GeneratorExit):
-                    recording.end(items)
+                    helper.end(items)
                     return
             items += [item][: MAX_YIELDS - len(items)]
             try:

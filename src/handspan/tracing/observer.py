@@ -40,28 +40,21 @@ class Observer(Middleware):
         run = ctx.run
         span = self._start_run(ctx)
         stored = len(run.journal.entries)
-        found: Attributes = {}
-        try:
-            with _Current(span):
+        with _Ending(span, self.content) as found:
+            try:
                 result = await proceed(prompt)
-        except BaseException as error:
-            self._interrupted(span, found, error)
-            raise
-        else:
+            finally:
+                # As stored, since middleware may have taken something out of it.
+                prompt = run.state.started.prompt if run.state.started else prompt
+                if self.content and prompt:
+                    _add_value(found, "input", prompt.content)
+                if stored:
+                    self._add_decisions(ctx, span, stored)
             found[STATUS] = result.status
             span.set_status(_OK)
             if self.content and span.is_recording():
                 _add_value(found, "output", result.pending if result.status == "paused" else result.output)
             return result
-        finally:
-            # As stored, since middleware may have taken something out of it.
-            prompt = run.state.started.prompt if run.state.started else prompt
-            if self.content and prompt:
-                _add_value(found, "input", prompt.content)
-            if stored:
-                self._add_decisions(ctx, span, stored)
-            span.set_attributes(found)
-            span.end()
 
     def _start_run(self, ctx: Context[Any]) -> Span:
         run, name = ctx.run, ctx.run.setup.name
@@ -94,8 +87,7 @@ class Observer(Middleware):
                 if entry.verdict != "approved":
                     closed.add(entry.call_id)
             elif isinstance(entry, CallFinished) and entry.call.id in closed:
-                with _Current(parent):
-                    span = self._start_call(ctx, entry.call, at)
+                span = self._start_call(ctx, entry.call, at)
                 span.set_attributes(self._outcome(span, entry.call))
                 span.end(at)
 
@@ -103,42 +95,27 @@ class Observer(Middleware):
         asked = ctx.run.setup.model.candidates[0].name
         known = attributes.of_model(asked)
         span = self._tracer.start_span(f"chat {known['llm.model_name']}", None, SpanKind.CLIENT, known)
-        found = attributes.of_settings(request.settings, self.content)
-        reply = None
-        try:
-            with _Current(span):
-                reply = await proceed(request)
-        except BaseException as error:
-            self._interrupted(span, found, error)
-            raise
-        else:
-            found |= attributes.of_reply(reply, asked)
-            span.set_status(_OK)
-            return reply
-        finally:
+        with _Ending(span, self.content) as found:
+            found |= attributes.of_settings(request.settings, self.content)
             _add_owner(found, ctx)
-            if self.content and span.is_recording():
-                attributes.add_content(found, request, reply, self._limit)
-            span.set_attributes(found)
-            span.end()
+            reply = None
+            try:
+                reply = await proceed(request)
+                found |= attributes.of_reply(reply, asked)
+                span.set_status(_OK)
+                return reply
+            finally:
+                if self.content and span.is_recording():
+                    attributes.add_content(found, request, reply, self._limit)
 
     async def tool(self, ctx: Context[Any], call: Call, proceed: ToolNext) -> ToolCall:
         span = self._start_call(ctx, call)
-        found: Attributes = {}
-        try:
-            with _Current(span):
-                done = await proceed(call)
-        except BaseException as error:
-            self._interrupted(span, found, error)
-            raise
-        else:
-            found = self._outcome(span, done)
+        with _Ending(span, self.content) as found:
+            done = await proceed(call)
+            found |= self._outcome(span, done)
             if self.content and done.arguments is not call.arguments:  # middleware changed them
                 _add_arguments(found, done)
             return done
-        finally:
-            span.set_attributes(found)
-            span.end()
 
     def _start_call(self, ctx: Context[Any], call: Call | ToolCall, at: int | None = None) -> Span:
         tool = ctx.run.toolset.by_name.get(call.name)
@@ -182,29 +159,13 @@ class Observer(Middleware):
     def end_helper(self, span: Span, output: str, is_text: bool, error: BaseException | None) -> None:
         found: Attributes = {}
         if error is not None:
-            self._interrupted(span, found, error)
+            _add_interruption(span, found, error, self.content)
         else:
             span.set_status(_OK)
             if self.content:
                 found = {"output.value": output, "output.mime_type": "text/plain" if is_text else JSON}
         span.set_attributes(found)
         span.end()
-
-    def _interrupted(self, span: Span, found: Attributes, error: BaseException) -> None:
-        if isinstance(error, CallPaused):
-            found[STATUS] = "paused"
-            if self.content:
-                reasons = " ".join(pending.reason for pending in error.args)
-                _add_value(found, "output", reasons or "It waits for an earlier write.")
-        elif isinstance(error, asyncio.CancelledError | KeyboardInterrupt | GeneratorExit):
-            found[STATUS] = "cancelled"
-        else:
-            kind = type(error).__name__
-            found |= {STATUS: "failed", "error.type": kind}
-            message = describe(error) if self.content else kind
-            span.set_status(StatusCode.ERROR, message)
-            if self.content:  # not `record_exception`, which would show secrets
-                _add_exception(span, kind, message, "".join(traceback.format_exception(error)))
 
 
 class _Current:
@@ -221,6 +182,46 @@ class _Current:
     def __exit__(self, kind: object, *_: object) -> None:
         if kind is not GeneratorExit:  # the garbage collector closes a coroutine from another context
             context.detach(self._token)
+
+
+class _Ending:
+    """Makes a span current for a block, then ends it with the attributes that the block found."""
+
+    __slots__ = ("_content", "_current", "_found")
+
+    def __init__(self, span: Span, content: bool) -> None:
+        self._current = _Current(span)
+        self._content = content
+        self._found: Attributes = {}
+
+    def __enter__(self) -> Attributes:
+        self._current.__enter__()
+        return self._found
+
+    def __exit__(self, kind: object, error: BaseException | None, _: object) -> None:
+        self._current.__exit__(kind)
+        span = self._current.span
+        if error is not None:
+            _add_interruption(span, self._found, error, self._content)
+        span.set_attributes(self._found)
+        span.end()
+
+
+def _add_interruption(span: Span, found: Attributes, error: BaseException, content: bool) -> None:
+    if isinstance(error, CallPaused):
+        found[STATUS] = "paused"
+        if content:
+            reasons = " ".join(pending.reason for pending in error.args)
+            _add_value(found, "output", reasons or "It waits for an earlier write.")
+    elif isinstance(error, asyncio.CancelledError | KeyboardInterrupt | GeneratorExit):
+        found[STATUS] = "cancelled"
+    else:
+        kind = type(error).__name__
+        found |= {STATUS: "failed", "error.type": kind}
+        message = describe(error) if content else kind
+        span.set_status(StatusCode.ERROR, message)
+        if content:  # not `record_exception`, which would show secrets
+            _add_exception(span, kind, message, "".join(traceback.format_exception(error)))
 
 
 def _add_owner(found: Attributes, ctx: Context[Any]) -> None:

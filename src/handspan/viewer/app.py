@@ -1,6 +1,6 @@
 """The viewer's files and the API that they read. Its chat is the server's own API, under /agent."""
 
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +12,14 @@ from starlette.types import Receive, Scope, Send
 
 from handspan.agent import Agent
 from handspan.runtime.secrets import redact
-from handspan.server.api import Api, RunFilter, Text
+from handspan.server.access import Access
+from handspan.server.api import Api, RunFilter
 from handspan.server.app import MAX_RUNS, App, routes_of
 from handspan.server.disclosure import Disclosure
-from handspan.server.guard import USER, Access, Guard
+from handspan.server.guard import USER, Guard
 from handspan.server.http import Refusal, not_found, query, reply
 from handspan.server.runner import MakeDeps, Runner
+from handspan.server.wire import Text
 from handspan.stores import ALL, Store, get_store
 from handspan.types.errors import StoreError
 from handspan.viewer.tree import load_tree
@@ -77,17 +79,13 @@ def create_viewer(
             raise not_found("file")
         return Response(file.read_bytes(), headers=_HEADERS, media_type=_TYPES[file.suffix])
 
-    async def read_api(request: Request) -> Response:
-        name = request.path_params["name"]
-        try:
-            return reply(about if name == "about" else await _read(store, name, request))
-        except StoreError as error:
-            raise Refusal(503, "store_error", redact(str(error))) from None
-
     routes: list[BaseRoute] = [
         Route("/", read_file),
         Route("/{name}", read_file),
-        Route("/api/{name}", read_api),
+        Route("/api/about", lambda _: reply(about)),
+        _reading("/api/tools", lambda _: store.tool_stats()),
+        _reading("/api/run", lambda request: _one_run(store, query(request, _Named))),
+        _reading("/api/runs", lambda request: _page_of_runs(store, query(request, _Search))),
     ]
     runner = Runner(agent, deps, Disclosure(agent, results=True, errors=True), MAX_RUNS) if agent else None
     if runner:
@@ -97,6 +95,8 @@ def create_viewer(
 
 
 class _Chat:
+    """The server's API, with the inbox of `by` in place of the user's."""
+
     def __init__(self, runner: Runner, by: str | None) -> None:
         self._router = Router(routes_of(Api(runner).operations()), redirect_slashes=False)
         self._by = by
@@ -107,17 +107,23 @@ class _Chat:
         await self._router(scope, receive, send)
 
 
-async def _read(store: Store, name: str, request: Request) -> Any:
-    if name == "tools":
-        return await store.tool_stats()
-    if name == "run":
-        named = query(request, _Named)
-        if (stored := await store.run(named.id, user=named.user)) is None:
-            raise not_found("run")
-        return {"info": stored.info, "tree": await load_tree(store, stored)}
-    if name != "runs":
-        raise not_found("page")
-    asked = query(request, _Search)
+def _reading(path: str, read: Callable[[Request], Awaitable[Any]]) -> Route:
+    async def answer(request: Request) -> Response:
+        try:
+            return reply(await read(request))
+        except StoreError as error:
+            raise Refusal(503, "store_error", redact(str(error))) from None
+
+    return Route(path, answer)
+
+
+async def _one_run(store: Store, named: _Named) -> dict[str, Any]:
+    if (stored := await store.run(named.id, user=named.user)) is None:
+        raise not_found("run")
+    return {"info": stored.info, "tree": await load_tree(store, stored)}
+
+
+async def _page_of_runs(store: Store, asked: _Search) -> dict[str, Any]:
     after = await store.run(asked.after, user=asked.after_user) if asked.after else None
     if asked.after and not after:
         raise not_found("run to go on from, as it was deleted")

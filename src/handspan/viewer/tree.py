@@ -8,12 +8,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from handspan.core import prices
-from handspan.core.state import fold
+from handspan.core.state import State, fold
 from handspan.types import entries as journal
 from handspan.types.calls import Span
 from handspan.types.messages import AssistantMessage, Call, Compaction, Media, Message
 from handspan.types.model import Usage
-from handspan.types.store import Store, StoredRun
+from handspan.types.store import RunInfo, Store, StoredRun
 
 MAX_SHOWN_CHARS = 200_000
 
@@ -53,51 +53,74 @@ def _place(node: Node, zero: float, pauses: Sequence[tuple[float, float]]) -> No
 
 
 async def _run(store: Store, stored: StoredRun) -> Node:
-    info, state = stored.info, fold(stored.entries)
+    state = fold(stored.entries)
+    root = _agent(stored.info, state)
+    calls = _add_steps(root, stored.entries, state)
+    for id, inner_run in state.running.items():
+        if inner_run and (inner := await store.run(inner_run, user=stored.info.user)):
+            call, child = calls[id], await _run(store, inner)
+            call.children.append(child)
+            call.seconds = max(call.seconds, child.started + child.seconds - call.started)
+    return root
+
+
+def _agent(info: RunInfo, state: State) -> Node:
     assert state.started is not None
-    root = Node(
+    sections = {
+        "Prompt": _said(state.started.prompt),
+        "Answer": state.answer,
+        "Instructions": state.started.instructions,
+        "History": "\n\n".join(f"{_role(each)}: {_said(each)}" for each in state.started.history),
+    }
+    return Node(
         "agent",
         info.agent,
         info.started,
         info.updated - info.started,
         info.status,
-        "",
-        info.error,
-        info.usage,
+        error=info.error,
+        usage=info.usage,
+        facts=_given({"Run": info.run_id, "Untrusted text from": ", ".join(state.transcript.untrusted)}),
+        sections=_given(sections),
     )
-    root.facts = _given({"Run": info.run_id, "Untrusted text from": ", ".join(state.transcript.untrusted)})
-    root.sections = _given(
-        {
-            "Prompt": _said(state.started.prompt),
-            "Answer": state.answer,
-            "Instructions": state.started.instructions,
-            "History": "\n\n".join(f"{_role(each)}: {_said(each)}" for each in state.started.history),
-        }
-    )
+
+
+def _add_steps(root: Node, entries: Sequence[journal.Entry], state: State) -> dict[str, Node]:
+    """Return the nodes of the calls, by id."""
+    steps = root.children
     calls: dict[str, Node] = {}
-    unread = [_said(state.started.prompt)]  # by the model
-    for entry in stored.entries:
-        if isinstance(entry, journal.Replied):
-            root.children.append(_turn(entry, "\n\n".join(unread)))
-            unread = []
-            for call in entry.reply.message.calls:
-                root.children.append(calls.setdefault(call.id, _call(call, entry.at)))
-        elif isinstance(entry, journal.CallFinished):
-            if entry.call.id not in calls:  # it settles a call of an earlier run
-                root.children.append(calls.setdefault(entry.call.id, Node("tool", entry.call.name, entry.at)))
-            _finish(calls[entry.call.id], entry, state.running)
-            unread.append(f"{entry.call.name}: {entry.call.message().content}")
-        elif isinstance(entry, journal.CallStarted | journal.Asked) and entry.call_id in calls:
-            _progress(calls[entry.call_id], entry)
-        elif note := _note(entry):
-            decided = calls.get(entry.call_id) if isinstance(entry, journal.Decided) else None
-            root.children.insert(root.children.index(decided) if decided else len(root.children), note)
-            unread += [entry.message.content] if isinstance(entry, journal.Corrected) else []
-    for id, inner_run in state.running.items():
-        if inner_run and (inner := await store.run(inner_run, user=info.user)):
-            calls[id].children.append(child := await _run(store, inner))
-            calls[id].seconds = max(calls[id].seconds, child.started + child.seconds - calls[id].started)
-    return root
+    unread: list[str] = []  # by the model
+    for entry in entries:
+        match entry:
+            case journal.Started(prompt=prompt):
+                unread.append(_said(prompt))
+            case journal.Replied(reply=reply):
+                steps.append(_turn(entry, "\n\n".join(unread)))
+                unread = []
+                steps += [calls.setdefault(call.id, _call(call, entry.at)) for call in reply.message.calls]
+            case journal.CallStarted() | journal.Asked() if entry.call_id in calls:
+                _progress(calls[entry.call_id], entry)
+            case journal.CallFinished(call=done):
+                if done.id not in calls:  # it settles a call of an earlier run
+                    steps.append(calls.setdefault(done.id, Node("tool", done.name, entry.at)))
+                _finish(calls[done.id], entry, state.running)
+                unread.append(f"{done.name}: {done.message().content}")
+            case journal.Decided() if entry.call_id in calls:
+                steps.insert(steps.index(calls[entry.call_id]), _decision(entry))
+            case journal.Decided(verdict="settled"):  # any other is a sub-agent's, and shows in its run
+                steps.append(_decision(entry))
+            case journal.Corrected(message=message):
+                steps.append(
+                    Node("note", "Answer sent back", entry.at, sections={"Correction": message.content})
+                )
+                unread.append(message.content)
+            case journal.Compacted(message=summary):
+                steps.append(
+                    Node("note", "History shortened", entry.at, sections=_given({"Summary": summary.content}))
+                )
+            case journal.Ended(status="failed" | "cancelled" as status):
+                steps.append(Node("note", f"The run {status}", entry.at, status=status, error=entry.error))
+    return calls
 
 
 def _turn(entry: journal.Replied, new_input: str) -> Node:
@@ -151,20 +174,9 @@ def _span(span: Span) -> Node:
     return node
 
 
-def _note(entry: journal.Entry) -> Node | None:
-    match entry:
-        case journal.Decided():
-            name = f"{entry.verdict.capitalize()} by {entry.by or 'the owner'}"
-            return Node("note", name, entry.at, facts=_given({"Call": entry.call_id, "Reason": entry.reason}))
-        case journal.Corrected():
-            return Node("note", "Answer sent back", entry.at, sections={"Correction": entry.message.content})
-        case journal.Compacted():
-            return Node(
-                "note", "History shortened", entry.at, sections=_given({"Summary": entry.message.content})
-            )
-        case journal.Ended(status="failed" | "cancelled"):
-            return Node("note", f"The run {entry.status}", entry.at, status=entry.status, error=entry.error)
-    return None
+def _decision(entry: journal.Decided) -> Node:
+    name = f"{entry.verdict.capitalize()} by {entry.by or 'the owner'}"
+    return Node("note", name, entry.at, facts=_given({"Call": entry.call_id, "Reason": entry.reason}))
 
 
 def _given(fields: dict[str, Any]) -> dict[str, Any]:
@@ -180,15 +192,12 @@ def _role(message: Message) -> str:
 
 
 def _said(message: Message) -> str:
+    if isinstance(message, Compaction):
+        return message.content
     if isinstance(message, AssistantMessage):
-        return " ".join(
-            [message.content, *(f"[{call.name} {call.arguments}]" for call in message.calls)]
-        ).strip()
-    return (
-        message.content
-        if isinstance(message, Compaction)
-        else f"{message.content}\n{_files(message.media)}".strip()
-    )
+        calls = [f"[{call.name} {call.arguments}]" for call in message.calls]
+        return " ".join([message.content, *calls]).strip()
+    return f"{message.content}\n{_files(message.media)}".strip()
 
 
 def _files(media: Sequence[Media]) -> str:

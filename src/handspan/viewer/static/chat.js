@@ -177,6 +177,9 @@ class Turn {
 
   run_finished({ result }) {
     this.status = result.status;
+    // A sub-agent's call stays open while a call inside it waits.
+    if (result.status === "paused")
+      for (const open of this.reply.querySelectorAll(".badge.busy")) open.replaceWith(badge("paused"));
     if (result.output != null && typeof result.output !== "string")
       this.text?.replaceWith(value(result.output));
     const footer = el(
