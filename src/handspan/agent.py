@@ -151,11 +151,12 @@ class Agent(Generic[T]):
         user: str | None = None,
         deps: Any = None,
         approve: bool = False,
+        by: str | None = None,
     ) -> ToolCall:
         """Make one call through every check, with no model. Unless `approve`, one that needs it is denied."""
         setup = msgspec.structs.replace(self._setup, store=MemoryStore())
         run = Run(setup, RunKey(user, _new_id()), deps)
-        return await call_once(run, Call.parse("call_1", name, to_text(arguments or {})), approve)
+        return await call_once(run, Call.parse("call_1", name, to_text(arguments or {})), approve, by)
 
     async def inbox(
         self, *, by: str | None, deps: Callable[[str | None, str | None], Any] | None = None

@@ -186,6 +186,8 @@ def test_a_signature_that_cannot_work_names_the_parameter(hint):
         {"rate": "often"},
         {"timeout": 0},
         {"aproval": True},
+        {"approver": lambda ctx: True},
+        {"authorize": True},
     ],
 )
 def test_options_that_cannot_work_are_refused(options):

@@ -7,7 +7,7 @@ import sys
 import click
 
 from handspan.cli import report
-from handspan.cli.follow import EXIT_CODES, Display, follow, note
+from handspan.cli.follow import EXIT_CODES, Display, follow, note, note_if_slow
 from handspan.cli.options import Target, with_target
 from handspan.sync import wait
 from handspan.types.errors import RunError
@@ -26,6 +26,7 @@ def command(target: Target, conversation: str | None) -> None:
         with contextlib.suppress(ImportError):
             import readline  # noqa: F401 - importing it gives input() editing and history
         note(f"{agent.model.name}, conversation {conversation}. Ctrl-D ends it.")
+    note_if_slow(agent)
     exit_code = 0
     while (prompt := _read_line(at_terminal)) is not None:
         if not prompt:

@@ -27,6 +27,11 @@ def note(text: str, colour: str | None = None) -> None:
     click.secho(text, err=True, fg=colour, dim=colour is None)
 
 
+def note_if_slow(agent: Agent[Any]) -> None:
+    if agent.model.name.startswith("local") and sys.stderr.isatty():
+        note("The embedded model's first answer can take half a minute on a CPU.")
+
+
 def call_line(call: Call | ToolCall) -> str:
     return one_line(f"→ {call.name} {to_text(call.arguments)}", 300)
 
@@ -50,6 +55,7 @@ class Display:
         self._as_json = as_json
         self._live = sys.stdout.isatty() and not as_json
         self._out = sys.stdout
+        self._started: set[str] = set()
         self._turn_text: list[str] = []
         if not logging.getLogger("handspan").hasHandlers():
             logging.getLogger("handspan").addHandler(_ToolErrors())
@@ -65,9 +71,12 @@ class Display:
                     note("(that text is dropped; trying again)")
             case ToolStarted():
                 self.end_line()
+                self._started.add(event.call.id)
                 note(call_line(event.call))
             case ToolFinished():
                 self.end_line()
+                if event.call.id not in self._started:  # refused, and its arguments may say why
+                    note(call_line(event.call))
                 note(result_line(event.call), None if event.call.status == "ok" else "yellow")
 
     def end_line(self) -> bool:

@@ -7,7 +7,7 @@ import sys
 
 import click
 
-from handspan.cli.follow import EXIT_CODES, Display, follow
+from handspan.cli.follow import EXIT_CODES, Display, follow, note_if_slow
 from handspan.cli.options import Target, with_target
 from handspan.sync import wait
 from handspan.types.errors import ConfigError
@@ -37,6 +37,7 @@ def command(
     """
     agent = target.load_agent()
     parts: list[str | Media] = [read_prompt(prompt), *map(Media.from_path, attach)]
+    note_if_slow(agent)
     deps = wait(target.load_deps(conversation))
     stream = agent.stream_sync(parts, user=target.user, conversation=conversation, deps=deps, run_id=run_id)
     sys.exit(EXIT_CODES.get(follow(target, agent, stream, deps, Display(as_json)).status, 1))

@@ -13,6 +13,7 @@ from handspan.cli.follow import note, printable_json
 from handspan.cli.options import TOOLBOX, Target, with_target
 from handspan.cli.terminal import printable
 from handspan.sync import wait
+from handspan.tools.base import Tool
 from handspan.tools.values import to_text
 
 _with_tools = with_target("agent", "model", "tool", "user", "deps")
@@ -42,7 +43,7 @@ def command(target: Target, as_json: bool) -> None:
         click.echo(printable_json(rows))
         return
     for tool in tools:
-        click.echo(f"{click.style(printable(tool.name), bold=True)} ({tool.effect})")
+        click.echo(f"{click.style(printable(tool.name), bold=True)} ({', '.join(_traits(tool))})")
         lines = [tool.spec.description, *_parameter_lines(tool.schema)]
         click.echo(textwrap.indent(printable("\n".join(lines)), "  ") + "\n")
 
@@ -52,13 +53,16 @@ def command(target: Target, as_json: bool) -> None:
 @click.argument("name")
 @click.argument("arguments", default="{}")
 @click.option("-y", "--yes", is_flag=True, help="Approve the call, if it needs approval.")
+@click.option("--by", help="Who approves. By default the user.")
 @click.option("--json", "as_json", is_flag=True, help="Print the whole call as JSON.")
-def call(target: Target, name: str, arguments: str, yes: bool, as_json: bool) -> None:
+def call(target: Target, name: str, arguments: str, yes: bool, by: str | None, as_json: bool) -> None:
     """Run the tool NAME with ARGUMENTS, a JSON object, through every check that a model's call gets."""
     given = {key: value for key, value in vars(target).items() if value}
     target = _or_toolbox(dataclasses.replace(click.get_current_context().obj, **given))
     deps = wait(target.load_deps(None))
-    done = wait(target.load_agent().call_tool(name, arguments, user=target.user, deps=deps, approve=yes))
+    done = wait(
+        target.load_agent().call_tool(name, arguments, user=target.user, deps=deps, approve=yes, by=by)
+    )
     if as_json:
         click.echo(printable_json(msgspec.to_builtins(done)))
     elif done.status == "ok":
@@ -73,12 +77,21 @@ def _or_toolbox(target: Target) -> Target:
     return dataclasses.replace(target, store="memory", tool=target.tool or (() if target.agent else TOOLBOX))
 
 
+def _traits(tool: Tool) -> list[str]:
+    checks = {
+        "checks permission": tool.authorize,
+        "may need approval" if callable(tool.approval) else "needs approval": tool.approval,
+        "has an approver": tool.approver,
+        "untrusted": tool.untrusted,
+    }
+    return [tool.effect, *(name for name, check in checks.items() if check)]
+
+
 def _parameter_lines(schema: dict[str, Any]) -> list[str]:
     lines = []
     for name, given in schema.get("properties", {}).items():
         details = given if isinstance(given, dict) else {}
         optional = "" if name in schema.get("required", ()) else ", optional"
-        lines.append(
-            f"- {name} ({details.get('type', 'see --json')}{optional}) {details.get('description', '')}"
-        )
+        kind = " | ".join(map(to_text, details.get("enum", ()))) or details.get("type", "see --json")
+        lines.append(f"- {name} ({kind}{optional}) {details.get('description', '')}")
     return [line.rstrip() for line in lines]

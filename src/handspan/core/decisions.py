@@ -153,7 +153,7 @@ async def _check_decider(run: "Run", call: Call, decision: Decision) -> None:
         ) from None
     if await verdict(ctx, tool.approver, decision.by) is not True:
         raise DecisionRefused(
-            f"{decision.by!r} may not decide this call of {call.name}. Pass an approver as by=."
+            f"{decision.by!r} may not decide this call of {call.name}. Name an approver with by= or --by."
         )
 
 

@@ -12,12 +12,12 @@ from handspan.types.messages import AssistantMessage, Call, Marks
 from handspan.types.model import Reply, Usage
 
 
-async def call_once(run: Run, call: Call, approve: bool) -> ToolCall:
+async def call_once(run: Run, call: Call, approve: bool, by: str | None) -> ToolCall:
     """`run` has a store of its own, which is thrown away."""
-    return await asyncio.create_task(_call(run, call, approve))  # a task, for its own context variables
+    return await asyncio.create_task(_call(run, call, approve, by))  # a task, for its own context variables
 
 
-async def _call(run: Run, call: Call, approve: bool) -> ToolCall:
+async def _call(run: Run, call: Call, approve: bool, by: str | None) -> ToolCall:
     RUN_SECRETS.set(secrets_in(run.ctx.deps))
     run.journal = await run.setup.store.open(run.key, fresh=True)
     run.state.transcript.mark("", Marks(unlocked=(call.name,)))  # no search is needed to reach a tool
@@ -29,6 +29,6 @@ async def _call(run: Run, call: Call, approve: bool) -> ToolCall:
             return ToolCall.of(
                 call, f"Denied: nobody can approve the call here. {pending[0].reason}", "denied"
             )
-        await record_decisions(run, [Decision(each.id, "approved", run.ctx.user) for each in pending])
+        await record_decisions(run, [Decision(each.id, "approved", by or run.ctx.user) for each in pending])
         await run_calls(run, {})
     return run.state.results[call.id]

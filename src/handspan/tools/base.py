@@ -22,6 +22,9 @@ Check = Callable[[Context[Any]], object]
 Examples = Mapping[str, dict[str, Any]] | Sequence[Any]
 
 
+_CHECKS = {"authorize": ("ctx",), "approval": ("ctx",), "approver": ("ctx", "by")}
+
+
 class Options(TypedDict, total=False):
     """What `@tool`, `Tool.configure` and the sources take. Each is an attribute of `Tool`."""
 
@@ -104,11 +107,11 @@ class Tool:
             return "`cache` is an option (True, seconds or a key function). Rename your own attribute."
         if self.cache and self.effect != "read":
             return "only a tool with effect='read' can be cached."
-        for option in ("authorize", "approver"):
-            if getattr(self, option) is not None and not callable(getattr(self, option)):
-                return f"{option} must be a function."
-        if not (self.approval is None or isinstance(self.approval, bool) or callable(self.approval)):
-            return "approval must be True, False or a function of the context."
+        for option, parameters in _CHECKS.items():
+            check = getattr(self, option)
+            is_flag = option == "approval" and isinstance(check, bool)
+            if check is not None and not is_flag and not _takes(check, parameters):
+                return f"{option} must be a function of ({', '.join(parameters)}), not {check!r}."
         for option in ("timeout", "concurrency"):
             value = getattr(self, option)
             if value is not None and not (isinstance(value, int | float) and value > 0):
@@ -157,6 +160,14 @@ class Source(ABC):
     @abstractmethod
     async def tools(self, ctx: Context[Any]) -> Sequence[Tool]:
         """Called before each model turn, so return the same objects for as long as they hold."""
+
+
+def _takes(function: Any, parameters: tuple[str, ...]) -> bool:
+    try:
+        inspect.signature(function).bind(*parameters)
+    except TypeError:
+        return False
+    return True
 
 
 def _examples(given: Examples) -> tuple[Example, ...]:
