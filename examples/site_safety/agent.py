@@ -114,7 +114,12 @@ agent = Agent(
     os.environ.get("HANDSPAN_MODEL") or "local",
     name="site_safety",
     instructions="You assist a building site's manager. Use a tool for each part of a question. Be brief.",
-    tools=[weather(base_url=_base_url), calculator(), stock_price(base_url=_base_url), RiskAssessment()],
+    tools=[
+        weather(base_url=_base_url),
+        calculator(examples={"Calculate 8% of 1200.": {"expression": "8% of 1200"}}),
+        stock_price(base_url=_base_url),
+        RiskAssessment(),
+    ],
     settings=Settings(temperature=0.1),
     limits=Limits(steps=10),
 )

@@ -6,9 +6,10 @@ import re
 from collections.abc import Awaitable
 from typing import Annotated
 
+from msgspec.structs import replace
 from pydantic import Field
 
-from handspan import Agent, Context, Limits, ToolError, tool, toolbox
+from handspan import Agent, Context, Limits, Middleware, ToolError, tool, toolbox
 from handspan.middleware import Guard
 from handspan.toolbox import compact
 from handspan.tracing import traced
@@ -106,6 +107,20 @@ async def local_flavor(destination: Destination, interests: Annotated[str, Field
     )
 
 
+TOOLS = [essential_info, budget_basics, local_flavor]
+
+
+class UseEveryTool(Middleware):
+    """A small model calls one tool and makes up the rest. Once it has begun, have it call the others."""
+
+    async def model(self, ctx, request, proceed):
+        used = {call.name for message in request.messages for call in getattr(message, "calls", ())}
+        unused = [each.name for each in TOOLS if each.name not in used]
+        if used and unused and request.settings.tool_choice == "auto":
+            request = replace(request, settings=replace(request.settings, tool_choice=unused[0]))
+        return await proceed(request)
+
+
 def keep_it_short(ctx: Context, plan: str) -> str:
     """Instructions only ask for a short plan. This makes sure of it, and cuts at the end of a line."""
     words = list(re.finditer(r"\S+", plan))
@@ -119,7 +134,7 @@ agent = Agent(
     os.environ.get("HANDSPAN_MODEL") or "local",
     name="trip_planner",
     instructions=INSTRUCTIONS,
-    tools=[essential_info, budget_basics, local_flavor],
+    tools=TOOLS,
     limits=Limits(steps=5),
-    middleware=[Guard("length", answer=keep_it_short)],
+    middleware=[UseEveryTool(), Guard("length", answer=keep_it_short)],
 )

@@ -16,11 +16,14 @@ ARGUMENTS = {
 CALLS = [wire.call(name, **arguments) for name, arguments in ARGUMENTS.items()]
 
 
+def load(model):
+    """The agent, as the environment now is."""
+    return runpy.run_path(str(Path(__file__).with_name("agent.py")))["agent"].replace(model=model)
+
+
 def plan(answer="# Tokyo"):
-    """Load the agent as the environment now is, and have it call its three tools."""
-    agent = runpy.run_path(str(Path(__file__).with_name("agent.py")))["agent"]
     model = ScriptedModel([call(name, **arguments) for name, arguments in ARGUMENTS.items()], answer)
-    result = agent.replace(model=model).run_sync("Tokyo, 5 days, food and culture")
+    result = load(model).run_sync("Tokyo, 5 days, food and culture")
     assert [each.status for each in result.tool_calls] == ["ok"] * 3
     return result
 
@@ -79,6 +82,13 @@ def test_with_no_connection_all_advice_is_general(services, monkeypatch):
         closed.bind(("127.0.0.1", 0))
         monkeypatch.setenv("SERVICES_URL", f"http://127.0.0.1:{closed.getsockname()[1]}")
         assert [found.count("General advice") for found in results()] == [2, 1, 1]
+
+
+def test_a_model_that_calls_one_tool_is_told_to_call_the_others(services):
+    order = ["local_flavor", "essential_info", "budget_basics"]
+    model = ScriptedModel(*[call(name, **ARGUMENTS[name]) for name in order], "# Tokyo")
+    load(model).run_sync("Tokyo, 5 days, food and culture")
+    assert [request.settings.tool_choice for request in model.requests] == ["auto", *order[1:], "auto"]
 
 
 def test_a_plan_stays_under_1000_words(services):
