@@ -62,6 +62,16 @@ def test_show_tells_the_whole_run(runs):
     assert "There is no run" in runs("show", "first-run", "--user", "bob", code=1)
 
 
+def test_last_is_the_newest_run(runs):
+    assert runs("show", "last").startswith("Run second-run")
+    assert runs("show", "last", "-u", "ann").startswith("Run first-run")
+
+
+def test_a_mistyped_store_is_named_and_not_made(runs, tmp_path):
+    assert "typo" in runs("--store", f"sqlite:///{tmp_path}/typo/runs.db", code=2)
+    assert not (tmp_path / "typo").exists()
+
+
 def test_export_delete_and_prune(runs):
     assert len(json.loads(runs("export", "-u", "ann"))["runs"]) == 2
     assert "Say what to delete" in runs("delete", code=2)

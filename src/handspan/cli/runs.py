@@ -1,6 +1,7 @@
 """`handspan runs`."""
 
 import functools
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -15,6 +16,7 @@ from handspan.cli.follow import printable_json
 from handspan.cli.options import Target, with_target
 from handspan.cli.terminal import one_line, printable
 from handspan.stores import ALL, RunInfo, Store, StoredRun
+from handspan.stores.sqlite import SqliteStore
 from handspan.sync import wait
 from handspan.tools.values import to_text
 from handspan.types import entries
@@ -45,13 +47,23 @@ def command() -> None:
     """List, show, export and delete stored runs. Alone, it lists them."""
 
 
+def existing_store(target: Target) -> Store:
+    """For commands that start no run, so that a mistyped --store makes no new database."""
+    store = target.load_store()
+    if target.store and isinstance(store, SqliteStore) and not os.path.exists(store.path):
+        raise ConfigError(
+            f"There is no store at {store.path}. Check --store: an absolute path takes 4 slashes."
+        )
+    return store
+
+
 def _subcommand(name: str, *targets: str) -> Callable[[Callable[..., None]], click.Command]:
     """Its function gets the store, and the user if it takes one."""
 
     def decorate(function: Callable[..., None]) -> click.Command:
         @functools.wraps(function)
         def opened(target: Target, **options: Any) -> None:
-            function(target.load_store(), **{each: getattr(target, each) for each in targets}, **options)
+            function(existing_store(target), **{each: getattr(target, each) for each in targets}, **options)
 
         return command.command(name)(with_target("agent", "store", *targets)(opened))
 
@@ -100,7 +112,7 @@ def pending(store: Store, user: str | None, as_json: bool) -> None:
     if as_json:
         _print_json(found)
     elif not found:
-        click.echo("No calls wait for a decision.", err=True)
+        click.echo(printable(f"No calls wait for a decision in {store!r}."), err=True)
     for each in () if as_json else found:
         call, owner = each.call, f" of {each.user}" if each.user else ""
         click.echo(_block(f"Run {each.run_id}{owner}, since {_when(each.since)}:"))
@@ -111,7 +123,7 @@ def pending(store: Store, user: str | None, as_json: bool) -> None:
 @click.argument("run_id")
 @_json
 def show(store: Store, user: str | None, run_id: str, as_json: bool) -> None:
-    """Show all that happened in a run. The start of its id will do."""
+    """Show all that happened in a run. RUN_ID may be the start of an id, or "last"."""
     stored = find_run(store, run_id, user)
     if as_json:
         return _print_json(stored)
@@ -125,7 +137,7 @@ def export(store: Store, user: str | None) -> None:
     exported = wait(store.export(user))
     _print_json(exported)
     if not exported["runs"]:
-        click.echo("No runs were found. Check --store, and name their owner with --user.", err=True)
+        click.echo(printable(f"No runs were found in {store!r}. Name their owner with --user."), err=True)
 
 
 @_subcommand("delete", "user")
@@ -140,7 +152,9 @@ def delete(store: Store, user: str | None, run_id: str | None, conversation: str
         _confirm(f"Delete everything of {user!r}?", yes)
     count = wait(store.delete(user=user, conversation=conversation, run_id=run_id))
     if not count and (run_id or conversation):
-        raise RunNotFound("Nothing was deleted. Check the id and --store, and name its owner with --user.")
+        raise RunNotFound(
+            f"Nothing was deleted from {store!r}. Check the id, and name its owner with --user."
+        )
     _report(count)
 
 
@@ -163,10 +177,14 @@ def _report(count: int) -> None:
 
 
 def find_run(store: Store, run_id: str, user: str | None) -> StoredRun:
+    """The run with this id or this start of one, or for "last" the newest. Anyone's, if `user` is None."""
     if stored := wait(store.run(run_id, user=user)):
         return stored
     owner = ALL if user is None else user
-    found = wait(store.runs(user=owner, run_id=run_id)) or [
+    found = wait(
+        store.runs(user=owner, limit=1) if run_id == "last" else store.runs(user=owner, run_id=run_id)
+    )
+    found = found or [
         info
         for info in wait(store.runs(user=owner, search=run_id, limit=500))
         if info.run_id.startswith(run_id)
@@ -175,7 +193,7 @@ def find_run(store: Store, run_id: str, user: str | None) -> StoredRun:
         raise ConfigError(f"Several runs match {run_id!r}. Give the whole id, and --user.")
     if found and (stored := wait(store.run(found[0].run_id, user=found[0].user))):
         return stored
-    raise RunNotFound(f"There is no run {run_id!r}. Check the id, --user and --store.")
+    raise RunNotFound(f"There is no run {run_id!r} in {store!r}. Check the id, --user and --store.")
 
 
 def _trajectory(store: Store, stored: StoredRun) -> Iterator[str]:
