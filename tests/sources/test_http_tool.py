@@ -387,3 +387,8 @@ async def test_a_key_inside_a_url_from_the_environment_is_masked(site, monkeypat
     site.answer = lambda request: web.Response(status=404, text=f"Cannot GET {request.path_qs}")
     _, shown = await through_agent(http_tool("t", "", f"${{{variable}}}"), "t")
     assert site.last.target == rest and "Cannot GET" in shown and "hidden" not in shown
+
+
+async def test_a_post_without_a_body_names_no_type(site):
+    await http_tool("t", "", site.url, "POST")()
+    assert "Content-Type" not in site.last.headers and site.last.headers["Content-Length"] == "0"

@@ -363,3 +363,24 @@ async def test_a_stdio_reply_past_the_limit_is_not_read(stub, log, monkeypatch):
     assert (write.status, len(calls(log, "reply"))) == ("unknown", 1)
     for _ in range(3):  # the limit is for each reply, and not for their sum
         assert (await call(source, "echo", text="x" * 150_000)).status == "ok"
+
+
+@pytest.mark.parametrize(
+    "flaw",
+    [
+        {"required": True},
+        {"minimum": 0, "exclusiveMinimum": True},
+        {"pattern": "(unclosed"},
+        {"$ref": "#/definitions/Missing"},
+        {"$ref": "other.json"},
+        {"type": "str"},
+    ],
+)
+async def test_a_flaw_in_a_servers_schema_costs_only_that_rule(web, flaw):
+    fields = {"text": flaw, "count": {"$ref": "#/$defs/count"}}
+    schema = {"type": "object", "properties": fields, "$defs": {"count": {"type": "integer"}}}
+    web.stub.tools = {"echo": {"inputSchema": schema}}
+    source = mcp(url=web.url)
+    assert (await call(source, "echo", text="x", count=1)).status == "ok"
+    assert (await call(source, "echo", text="x", count="one")).status == "invalid"
+    await source.aclose()

@@ -26,6 +26,7 @@ _NAMES = {
     "object": "'key: value' pairs",
 }
 _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_GUARDS = {"authorize", "approval", "approver", "include", "effect", "untrusted"}
 _NUMBER = re.compile(r"[-+]?[0-9]{1,15}(_[0-9]{3}){0,4}(\.[0-9]{1,15})?")
 
 
@@ -123,9 +124,6 @@ def _mapping(node: Node, schema: Schema) -> dict[str, Any]:
     }
 
 
-_GUARDS = {"authorize", "approval", "approver", "include", "effect", "untrusted"}
-
-
 def _wrong_type(node: Node, choices: list[Schema]) -> Exception:
     names = [
         each["title"] if "pattern" in each else _NAMES[each["type"]]
@@ -138,14 +136,12 @@ def _wrong_type(node: Node, choices: list[Schema]) -> Exception:
     if type(node.value) is dict:
         advice = " If this is text, put it in quotes." if "text" in names else ""
         return node.error(f"{_label(node)} takes {wanted}, not 'key: value' pairs.{advice}")
-    # Text given where a mapping belongs is often a header or a variable, with its secret.
-    shown = (
-        "a list"
-        if type(node.value) is list
-        else "text"
-        if _NAMES["object"] in names
-        else repr(node.text[:40])
-    )
+    if type(node.value) is list:
+        shown = "a list"
+    elif _NAMES["object"] in names:  # text in a mapping's place is often a header, with its secret
+        shown = "text"
+    else:
+        shown = repr(node.text[:40])
     return node.error(f"{_label(node)} takes {wanted}, not {shown}.")
 
 

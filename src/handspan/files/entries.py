@@ -59,8 +59,9 @@ def _build(entry: Node, load: Load) -> list[Tool | Source]:
     node = entry[kind]
     options = _options(entry, without=kind)
     if type(node.value) is dict:
-        for key in options.keys() & node.value.keys():
-            raise entry[key].error(f"{key!r} is already set on line {node[key].line}. Keep one.")
+        for key in options:
+            if key in node:
+                raise entry[key].error(f"{key!r} is already set on line {node[key].line}. Keep one.")
         options |= _options(node)
     if kind in TOOLBOX:
         return [getattr(toolbox, kind)(**options)]

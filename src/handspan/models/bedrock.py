@@ -128,11 +128,8 @@ class BedrockCodec(Codec):
                 said += [*files, {"text": f"The tool {message.name} returned these files."}]
             results.append({"toolResult": result})
         # Most models take nothing else in the turn with the results, and none takes a document there.
-        if (
-            results
-            and said
-            and (not (self._claude or self._nova) or any("document" in part for part in said))
-        ):
+        shares_turn = (self._claude or self._nova) and not any("document" in part for part in said)
+        if results and said and not shares_turn:
             between = {"role": "assistant", "content": [{"text": "OK."}]}
             return [{"role": "user", "content": results}, between, {"role": "user", "content": said}]
         return [{"role": "user", "content": results + said}]

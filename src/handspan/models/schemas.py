@@ -66,7 +66,7 @@ def _flat_root(schema: Any, root: Schema, visiting: tuple[str, ...]) -> Schema:
     required = list(schema.get("required", ()))
     parts = [_flat_root(part, root, visiting) for part in schema.get("allOf", ())]
     if (reference := schema.get("$ref")) and reference not in visiting:
-        parts.append(_flat_root(_resolve(reference, root), root, (*visiting, reference)))
+        parts.append(_flat_root(resolve(reference, root), root, (*visiting, reference)))
     for part in parts:
         flat["properties"] = part["properties"] | flat["properties"]
         required += part.get("required", ())
@@ -89,7 +89,7 @@ def _flat_root(schema: Any, root: Schema, visiting: tuple[str, ...]) -> Schema:
     return flat
 
 
-def _resolve(reference: str, root: Schema) -> Any:
+def resolve(reference: str, root: Schema) -> Any:
     found: Any = root
     for step in reference.split("/")[1:]:
         found = found.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(found, dict) else None
@@ -185,7 +185,7 @@ def _is_recursive(root: Schema) -> bool:
         return found
 
     try:
-        TopologicalSorter({each: references(_resolve(each, root)) for each in references(root)}).prepare()
+        TopologicalSorter({each: references(resolve(each, root)) for each in references(root)}).prepare()
     except CycleError:
         return True
     return False

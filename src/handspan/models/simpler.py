@@ -63,11 +63,9 @@ _REMEDIES: dict[str, Callable[[Request], Request]] = {
 
 def simplify(request: Request, rejection: ModelError) -> Request | None:
     """Drop the feature that the rejection names, if the request uses it."""
+    said = str(rejection)[:1000]
     for pattern, remedy in _REMEDIES.items():
-        if (
-            re.search(pattern, str(rejection)[:1000], re.IGNORECASE)
-            and (simpler := remedy(request)) != request
-        ):
+        if re.search(pattern, said, re.IGNORECASE) and (simpler := remedy(request)) != request:
             return simpler
     return None
 

@@ -94,6 +94,8 @@ async def _once(request: Request, max_bytes: int) -> Reply:
             url,
             headers=request.headers,
             data=request.body,
+            # aiohttp would call no body application/octet-stream, which strict servers answer with 415.
+            skip_auto_headers=("Content-Type",) if request.body is None else None,
             allow_redirects=False,
             proxy=_proxy(url.scheme, url.host_port_subcomponent),
             timeout=_TIMEOUT,

@@ -7,8 +7,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from handspan.runtime.documents import MAX_BYTES, Places, Trail, parse_document, read_bytes
+from handspan.runtime.documents import MAX_BYTES, parse_document, read_bytes
 from handspan.runtime.secrets import redact
+from handspan.runtime.yaml_data import Places, Trail
 from handspan.types.errors import ConfigError
 
 
@@ -20,11 +21,11 @@ def read_node(path: str | os.PathLike[str], max_bytes: int = MAX_BYTES) -> "Node
 
 
 def suggest(word: str, known: Collection[str]) -> str:
-    """The sentence that follows "unknown ...": the nearest known word, or all of them."""
+    """The sentence that follows "unknown ...": the nearest known word, or the first 30."""
     by_lower = {name.lower(): name for name in known}
     if close := difflib.get_close_matches(word.lower()[:100], by_lower, n=1):
         return f"Did you mean {by_lower[close[0]]!r}?"
-    return f"Choose from: {', '.join(known)}."
+    return f"Choose from: {', '.join(list(known)[:30])}{', …' if len(known) > 30 else '.'}"
 
 
 @dataclass(frozen=True, slots=True)

@@ -113,11 +113,13 @@ class McpTool(Tool):
     takes_context = False
 
     def __init__(self, server: _Server, listed: "Listed", trusted: bool) -> None:
+        from handspan.sources.mcp_client.schemas import usable_schema
+
         self._server = server
         self.listed = listed
         self.name = listed.name
         self.description = listed.description or listed.title or ""
-        self.schema = {"type": "object", "properties": {}} | listed.input_schema
+        self.schema = usable_schema(listed.input_schema)
         self.effect = _hinted_effect(listed) if trusted else "write"
         self.untrusted = not trusted
 
@@ -130,6 +132,11 @@ def _hinted_effect(listed: "Listed") -> Effect:
     if (hints := listed.annotations) is None:
         return "write"
     return "read" if hints.read_only_hint else "idempotent" if hints.idempotent_hint else "write"
+
+
+def _identity(tool: Tool) -> tuple[str, str]:
+    assert isinstance(tool, McpTool)
+    return tool.name, tool.listed.model_dump_json()
 
 
 class McpSource(Source):
@@ -162,11 +169,8 @@ class McpSource(Source):
         trusted = self._selection.trusted is True
         tools = self._selection.apply(Offer(McpTool(self._server, each, trusted)) for each in listed)
         # A tool that has not changed stays the same object, with its rate limit and its cache.
-        before: dict[str, Any] = {tool.name: tool for tool in self._tools or ()}
-        return [
-            old if (old := before.get(tool.name)) and old.listed == vars(tool)["listed"] else tool
-            for tool in tools
-        ]
+        before = {_identity(tool): tool for tool in self._tools or ()}
+        return [before.get(_identity(tool), tool) for tool in tools]
 
     def close(self) -> None:
         """Stop the server, and wait for that. It starts again if the source is used again."""

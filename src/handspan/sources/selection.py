@@ -1,6 +1,5 @@
 """Chooses, names and configures the tools of a source that has many."""
 
-import difflib
 import re
 import unicodedata
 import zlib
@@ -9,6 +8,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
+from handspan.runtime.nodes import suggest
 from handspan.tools.base import Options, Tool
 from handspan.types.errors import ConfigError
 
@@ -43,8 +43,9 @@ class Selection:
         for options in (self.options, *(self.overrides or {}).values()):
             if not isinstance(options, Mapping):
                 raise ConfigError("overrides maps a tool's name to options: {'refund': {'approval': True}}.")
-            for option in options.keys() - Options.__optional_keys__:
-                raise ConfigError(f"There is no option {option!r}.{suggest(option, Options.__annotations__)}")
+            for key in options:
+                if key not in Options.__optional_keys__:
+                    raise ConfigError(f"There is no option {key!r}. {suggest(key, Options.__annotations__)}")
 
     def apply(self, offers: Iterable[Offer]) -> list[Tool]:
         """Return configured copies. A tool's name does not depend on which others are chosen."""
@@ -109,7 +110,8 @@ def _matching(option: str, patterns: Patterns, named: Mapping[str, Offer]) -> se
         }
         if not found:
             known = {each for name, offer in named.items() for each in (name, *offer.aliases, *offer.groups)}
-            raise ConfigError(f"{option} names {pattern!r}, which matches no tool.{suggest(pattern, known)}")
+            advice = suggest(pattern, sorted(known)) if known else "There are none."
+            raise ConfigError(f"{option} names {pattern!r}, which matches no tool. {advice}")
         matched |= found
     return matched
 
@@ -124,11 +126,3 @@ def _groups(offer: Offer) -> list[str]:
 
 def _fits(pattern: str, names: list[str]) -> bool:
     return pattern in names or ("*" in pattern and any(fnmatchcase(name, pattern) for name in names))
-
-
-def suggest(wrong: str, known: Iterable[str]) -> str:
-    """A sentence to follow an error about a name."""
-    names = sorted(known)
-    if close := difflib.get_close_matches(wrong, names, n=1):
-        return f" Did you mean {close[0]!r}?"
-    return f" Choose from: {', '.join(names[:20])}{', …' if len(names) > 20 else ''}." if names else ""

@@ -11,9 +11,10 @@ from yarl import URL
 
 from handspan.net.fetch import Reply, Request
 from handspan.runtime.secrets import MASK, redact, register_secret
+from handspan.sources.http.address import Address
 from handspan.sources.http.encodings import JSON, query_string, to_json
 from handspan.sources.http.exchange import RemoteTool
-from handspan.sources.http.places import Address, Headers
+from handspan.sources.http.headers import Headers
 from handspan.sources.http.templates import Values, expand_environment
 from handspan.toolbox._compact import compact
 from handspan.types.context import Context

@@ -5,10 +5,12 @@ from collections.abc import Mapping
 from typing import Any, Unpack
 
 from handspan.net.fetch import MAX_BYTES, Request
+from handspan.sources.http.address import Address
+from handspan.sources.http.body import Body
 from handspan.sources.http.encodings import query_string
 from handspan.sources.http.exchange import READ_METHODS, RequestTool, checked_max_bytes, compile_select
 from handspan.sources.http.expressions import FromContext
-from handspan.sources.http.places import Address, Body, HeaderTemplates, note_credential
+from handspan.sources.http.headers import HeaderTemplates, note_credential
 from handspan.sources.http.templates import Template, Values, arguments_schema
 from handspan.tools.base import Options
 from handspan.types.context import Context

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from handspan.runtime.nodes import suggest
 from handspan.runtime.secrets import register_secret
 from handspan.sources.http.encodings import as_text
 from handspan.sources.http.expressions import FromContext
-from handspan.sources.http.places import basic, is_header_name
+from handspan.sources.http.headers import basic, is_header_name
 from handspan.sources.http.templates import Template, Values, without_arguments
 from handspan.sources.rest.document import Document, Node, mapping, sequence
-from handspan.sources.selection import suggest
 from handspan.types.errors import ConfigError
 
 Auth = str | Mapping[str, str]
@@ -64,8 +64,8 @@ class Credentials:
         self._secrets = secrets
         for name in secrets:
             if name is not None and name not in self.schemes:
-                advice = suggest(name, self.schemes) or " It declares none: use headers= instead."
-                raise ConfigError(f"auth names {name!r}, which is no scheme of {document.name}.{advice}")
+                advice = suggest(name, self.schemes) if self.schemes else "It declares none: use headers=."
+                raise ConfigError(f"auth names {name!r}, which is no scheme of {document.name}. {advice}")
 
     def choose(self, security: Any) -> list[tuple[Scheme, Secret]]:
         """Of an operation's alternatives, the one that the credentials cover best."""

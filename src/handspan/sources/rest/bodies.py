@@ -9,7 +9,7 @@ import aiohttp
 
 from handspan.sources.http import encodings
 from handspan.sources.http.encodings import FORM, JSON, MULTIPART, File, as_text, bare_type, escape
-from handspan.sources.http.places import Headers
+from handspan.sources.http.headers import Headers
 from handspan.sources.rest.document import Node, mapping
 from handspan.sources.rest.operations import Body, Parameter
 from handspan.sources.rest.schemas import Schemas, alternatives, types_of

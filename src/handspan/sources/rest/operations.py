@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import urljoin, urlsplit
 
 from handspan.sources.http.encodings import FORM, JSON, MULTIPART, bare_type, is_json
-from handspan.sources.http.places import is_header_name
+from handspan.sources.http.headers import is_header_name
 from handspan.sources.rest.document import Document, Node, mapping, prose, sequence
 
 METHODS = ("get", "put", "post", "delete", "options", "head", "patch", "trace", "query")

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from handspan.runtime import threads
+from handspan.runtime.nodes import suggest
 from handspan.sources.http.templates import Template, Values, without_arguments
 from handspan.sources.rest.operations import identity
-from handspan.sources.selection import suggest
 from handspan.types.errors import ConfigError
 
 _PLACES = ("path", "query", "header", "cookie", "body")
@@ -45,5 +45,5 @@ class Pins:
         """A misspelt pin would leave the real parameter to the model."""
         for pin in self.all:
             if not any(pin.fits(place, name) for place, name in known):
-                advice = suggest(pin.key, {name for _, name in known})
-                raise ConfigError(f"pin names {pin.key!r}, which no operation takes.{advice}")
+                advice = suggest(pin.key, sorted({name for _, name in known})) if known else "Remove it."
+                raise ConfigError(f"pin names {pin.key!r}, which no operation takes. {advice}")

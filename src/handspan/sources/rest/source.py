@@ -13,9 +13,11 @@ from yarl import URL
 from handspan.net.fetch import MAX_BYTES, same_origin
 from handspan.runtime import threads
 from handspan.runtime.gate import Gate
+from handspan.runtime.nodes import suggest
+from handspan.sources.http.address import Address
 from handspan.sources.http.exchange import checked_max_bytes, compile_select
 from handspan.sources.http.expressions import Variable
-from handspan.sources.http.places import Address, Headers, HeaderTemplates
+from handspan.sources.http.headers import Headers, HeaderTemplates
 from handspan.sources.http.templates import Values, expand_environment, without_arguments
 from handspan.sources.rest.auth import Auth, Credentials, Secret, secrets_of
 from handspan.sources.rest.bodies import BodyPlan
@@ -24,7 +26,7 @@ from handspan.sources.rest.operations import Operation, operations
 from handspan.sources.rest.pins import Pins
 from handspan.sources.rest.schemas import Schemas
 from handspan.sources.rest.tool import OperationTool, Service
-from handspan.sources.selection import Offer, Patterns, Selection, suggest
+from handspan.sources.selection import Offer, Patterns, Selection
 from handspan.tools.base import Options, Source, Tool
 from handspan.types.context import Context
 from handspan.types.errors import ConfigError
@@ -58,9 +60,10 @@ class _Recipe:
         if self.pins.all:
             self.pins.check({each for operation in found for each in _inputs(operation, service.schemas)})
         tools = self.selection.apply(map(_offer, found))
-        known = {tool.name for tool in tools} | {operation.id for operation in found}
-        for name in self.select.keys() - known:
-            raise ConfigError(f"select names {name!r}, which matches no tool.{suggest(name, known)}")
+        known = sorted({tool.name for tool in tools} | {operation.id for operation in found})
+        for name in self.select:
+            if name not in known:
+                raise ConfigError(f"select names {name!r}, which matches no tool. {suggest(name, known)}")
         for tool in tools:
             assert isinstance(tool, OperationTool)
             tool.prepare(service, self.base or self._server(tool.operation, home))

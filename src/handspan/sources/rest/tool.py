@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from handspan.net.fetch import Request
+from handspan.sources.http.address import Address
 from handspan.sources.http.encodings import (
     checked_header,
     checked_segment,
@@ -14,7 +15,7 @@ from handspan.sources.http.encodings import (
 )
 from handspan.sources.http.exchange import READ_METHODS, RequestTool
 from handspan.sources.http.expressions import FromContext
-from handspan.sources.http.places import Address, Headers, HeaderTemplates
+from handspan.sources.http.headers import Headers, HeaderTemplates
 from handspan.sources.http.templates import Values
 from handspan.sources.rest.auth import Credentials
 from handspan.sources.rest.bodies import BodyPlan, folded
