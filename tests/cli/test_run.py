@@ -96,7 +96,7 @@ def test_chat_keeps_the_conversation_and_survives_a_failure(handspan):
         (["run", "-t", "calculater", "Hi"], "calculator"),
         (["run", "-m", "local:missing.gguf", "Hi"], "missing.gguf"),
         (["run"], "no prompt"),
-        (["resume", "nope"], "no run"),
+        (["resume", "--store", "memory", "nope"], "no run"),
     ],
 )
 def test_a_mistake_gets_one_clear_line(handspan, words, cause):

@@ -7,6 +7,7 @@ import msgspec
 
 from handspan.cli.follow import EXIT_CODES, Display, follow
 from handspan.cli.options import Target, with_target
+from handspan.cli.runs import existing_store, find_run
 from handspan.sync import wait
 from handspan.types.errors import ConfigError
 
@@ -34,10 +35,12 @@ def command(
     if not all("=" in each for each in result):
         raise ConfigError("Write --result CALL=VALUE.")
     agent = target.load_agent()
-    stored = wait(agent.store.run(run_id, user=target.user))
-    deps = wait(target.load_deps(stored.info.conversation)) if stored else None
+    info = find_run(existing_store(target), run_id, target.user).info
+    if info.user != target.user:
+        raise ConfigError("That run has an owner. Name them with --user; `handspan runs` shows who it is.")
+    deps = wait(target.load_deps(info.conversation))
     stream = agent.stream_resume_sync(
-        run_id,
+        info.run_id,
         user=target.user,
         by=by,
         deps=deps,

@@ -107,7 +107,7 @@ class Driver:
         self._holding = True
         if journal.key.parent != run.key.parent or not (journal.entries or self.prompt):
             raise RunNotFound(
-                f"There is no run {run.key.run_id!r} for this user. Check the id, its owner (user= or --user) and the store."
+                f"There is no run {run.key.run_id!r} for this user. Check the id, the user and the store."
             )
         run.ctx.conversation = journal.key.conversation
         if journal.entries:
