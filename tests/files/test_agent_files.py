@@ -232,6 +232,7 @@ def test_sub_agents_may_not_form_a_circle(write):
         ("- calculator", 1, "'key: value' pairs"),
         ("name: x", 1, "'tools' is missing"),
         ("tools: []\ninstrutions: x", 2, "Did you mean 'instructions'"),
+        ("tools: []\nguards: [tools.py:ping]", 2, "Did you mean 'middleware'"),
         ("tools: []\nModel: x", 2, "Did you mean 'model'"),
         ("tools: []\ntools: []", 2, "already set on line 1"),
         ("tools: []\nmodel: antropic:x", 2, "anthropic"),

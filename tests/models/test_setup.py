@@ -264,3 +264,10 @@ def test_an_unknown_aws_profile_or_region_is_a_clear_error(monkeypatch):
 async def test_a_long_wait_is_skipped_when_there_is_a_spare():
     with WireServer(Fail(429, headers={"retry-after": "30"})) as busy, WireServer("Spare.") as spare:
         assert (await Agent([busy.model(), spare.model()]).run("Hi")).output == "Spare."
+
+
+async def test_a_404_shows_the_address_and_offers_chat_completions():
+    with WireServer(Fail(404, "Not Found")) as server, pytest.raises(ModelError) as raised:
+        await Agent(server.model("openai", "m")).run("Hi")
+    assert "It asked http://127.0.0.1:" in str(raised.value)
+    assert "/responses. If this server has only Chat Completions, use 'openai-chat:m'" in str(raised.value)

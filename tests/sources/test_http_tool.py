@@ -392,3 +392,19 @@ async def test_a_key_inside_a_url_from_the_environment_is_masked(site, monkeypat
 async def test_a_post_without_a_body_names_no_type(site):
     await http_tool("t", "", site.url, "POST")()
     assert "Content-Type" not in site.last.headers and site.last.headers["Content-Length"] == "0"
+
+
+@pytest.mark.parametrize(
+    ("path", "meant"),
+    [("/orders/{id}", "{{ $fromAI('id') }}"), ("/{user}", "{{ user }}"), ("/a?key=$SHOP_KEY", "${SHOP_KEY}")],
+)
+def test_what_only_looks_like_a_template_is_refused(path, meant):
+    with pytest.raises(ConfigError) as refused:
+        http_tool("t", "", f"https://shop.example{path}")
+    assert f"Did you mean {meant}?" in str(refused.value)
+
+
+async def test_other_languages_braces_and_dollars_stay_text(site):
+    body = {"query": "query($ID: ID) { team(id: $ID) { user } }", "note": "US$100, $filter, pa$WORD"}
+    await http_tool("t", "", site.url, "POST", body=body)()
+    assert site.last.json == body

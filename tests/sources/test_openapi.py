@@ -480,3 +480,21 @@ async def test_whole_numbers_are_sent_as_integers_and_listed_versions_keep_their
     (tool,) = openapi(document(with_body(fields)), site.url)
     await tool(counts=[7.0], version="2.0")
     assert site.last.body == b'{"counts":[7],"version":"2.0"}'
+
+
+@pytest.mark.parametrize("written", ["user", "ctx.user", "{user}", "{ user }", {"user": None}, "id-{user}"])
+def test_a_pin_that_only_looks_like_the_user_is_refused(written):
+    with pytest.raises(ConfigError, match=r"Did you mean \{\{ user \}\}"):
+        openapi(document({"parameters": [parameter("owner")]}), NOWHERE, pin={"owner": written})
+
+
+async def test_the_word_user_can_be_pinned_in_quotes(site):
+    (tool,) = openapi(document({"parameters": [parameter("role")]}), site.url, pin={"role": "{{ 'user' }}"})
+    await tool()
+    assert site.last.query == [("role", "user")]
+
+
+@pytest.mark.parametrize("written", ["$TOKEN", "Bearer $TOKEN", "ann:$TOKEN"])
+def test_a_variable_without_braces_is_refused(written):
+    with pytest.raises(ConfigError, match=r"Did you mean \$\{TOKEN\}"):
+        openapi(document({}), NOWHERE, auth=written)

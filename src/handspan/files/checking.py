@@ -32,6 +32,9 @@ _NUMBER = re.compile(r"[-+]?[0-9]{1,15}(_[0-9]{3}){0,4}(\.[0-9]{1,15})?")
 
 def checked(root: Node) -> Node:
     """The file with values that fit the schema: `yes` becomes true and 8080 text, where that is wanted."""
+    for key in ("guard", "guards", "guardrails"):
+        if key in root:
+            raise root[key].error(f"unknown key {key!r}. Did you mean 'middleware'? Guards are listed there.")
     return replace(root, value=_check(root, SCHEMA))
 
 

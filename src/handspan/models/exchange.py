@@ -166,8 +166,16 @@ def _for_user(error: ModelError, route: Route) -> ModelError:
     if error.status in (401, 403) or "API key not valid" in text:
         text += " (Check the AWS credentials.)" if route.sign else f" (Check {route.key_source}.)"
     elif error.status == 404:
-        text += " (Check the model's name and the base URL.)"
+        text += f" ({_not_found_advice(route)})"
     kind = ContextOverflow if isinstance(error, ContextOverflow) else ModelError
     return kind(
         f"{route.codec.name}: {text}", status=error.status, retryable=error.retryable, wait=error.wait
     )
+
+
+def _not_found_advice(route: Route) -> str:
+    codec, url = route.codec, route.url
+    advice = f"Check the model's name and the base URL. It asked {redact(f'{url.origin()}{url.raw_path}')}."
+    if codec.provider.name == "openai" and url.host != "api.openai.com":
+        advice += f" If this server has only Chat Completions, use 'openai-chat:{codec.model}'."
+    return advice

@@ -13,6 +13,7 @@ from handspan.sources.http.templates import Values, setting
 from handspan.types.errors import ConfigError
 
 _HOST = re.compile(r"[\w.-]+|\[[\w:.%]+\]", re.ASCII)
+_PLACEHOLDER = re.compile(r"/\{([\w-]+)\}")
 
 
 class Address:
@@ -22,6 +23,9 @@ class Address:
         if not isinstance(source, str | URL):
             raise ConfigError(f"The URL must be text, not {type(source).__name__}.")
         parts = parse(str(source).strip())
+        if found := _PLACEHOLDER.search(str(source)):
+            meant = f"{{{{ $fromAI({found[1]!r}) }}}}"
+            raise ConfigError(f"The URL's {{{found[1]}}} is not a template. Did you mean {meant}?")
         self.slots = [part for part in parts if not isinstance(part, str)]
         parts, query = _split(_split(parts, "#")[0], r"\?")
         self._fields = _pieces(query or [], "&")

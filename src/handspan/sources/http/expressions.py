@@ -11,6 +11,7 @@ from handspan.types.errors import ConfigError
 
 MAX_TEMPLATE = 1_000_000
 CONTEXT_NAMES = ("user", "conversation", "run_id", "idempotency_key")
+CONTEXT_PATH = re.compile(rf"(?:{'|'.join(CONTEXT_NAMES)})\b|deps(?:\.[^\W_][\w-]*)+")
 REQUIRED: Any = object()
 VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)(?::-([^{}]*))?\}", re.ASCII)
 
@@ -18,7 +19,8 @@ _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|`(?:[^`\\]|\\.)*+`"""
 _OPENING = re.compile(r"\$\{(?!\{)|\{\{(?!\{)|\$fromAI\s*\(", re.IGNORECASE)
 _FILLER = re.compile(r"(?:\s|/\*.*?\*/)*+", re.DOTALL)
 _CALL = re.compile(r"\$fromAI\s*\(", re.IGNORECASE)
-_PATH = re.compile(rf"(?:{'|'.join(CONTEXT_NAMES)})\b|deps(?:\.[^\W_][\w-]*)+")
+_ONE_BRACE = re.compile(rf"\{{({CONTEXT_PATH.pattern})\}}|^\{{ ({CONTEXT_PATH.pattern}) \}}$")
+_NO_BRACE = re.compile(r"(?<![^\s:=/])\$([A-Z][A-Z0-9_]{2,})(?![^\s/&:@])")
 _STRING = re.compile(_QUOTED, re.DOTALL)
 _TOKEN = re.compile(rf"{_QUOTED}|[^'\"`()\[\]{{}},]+|[()\[\]{{}},]", re.DOTALL)
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r"}
@@ -68,7 +70,7 @@ def parse(text: str) -> list[Part]:
     parts: list[Part] = []
     at = 1 if text.startswith("=") and "{{" in text else 0  # n8n marks an expression so
     while opening := _OPENING.search(text, at):
-        parts.append(text[at : opening.start()])
+        parts.append(_literal(text[at : opening.start()]))
         if opening[0] == "{{":
             part, at = _expression(text, opening.end())
         elif variable := VARIABLE.match(text, opening.start()):
@@ -78,7 +80,22 @@ def parse(text: str) -> list[Part]:
         else:
             raise _error(text, opening.start(), "Put it in double braces: {{ $fromAI('key') }}")
         parts.append(part)
-    return [part for part in (*parts, text[at:]) if part != ""]
+    return [part for part in (*parts, _literal(text[at:])) if part != ""]
+
+
+def _literal(text: str) -> str:
+    """Sent as it is, `{user}` would make every customer the same one."""
+    if found := _ONE_BRACE.search(text):
+        raise near_miss(found[0], f"{{{{ {found[1] or found[2]} }}}}")
+    if found := _NO_BRACE.search(text):
+        raise near_miss(found[0], f"${{{found[1]}}}")
+    return text
+
+
+def near_miss(written: str, meant: str) -> ConfigError:
+    return ConfigError(
+        f"{written!r} is not a template. Did you mean {meant}? As text, it is {{{{ {written!r} }}}}."
+    )
 
 
 def _expression(text: str, start: int) -> tuple[Part, int]:
@@ -87,7 +104,7 @@ def _expression(text: str, start: int) -> tuple[Part, int]:
     if found := _CALL.match(text, at):
         given, at = _call_arguments(text, found.end())
         part = _argument(given)
-    elif found := _PATH.match(text, at):
+    elif found := CONTEXT_PATH.match(text, at):
         part, at = FromContext(tuple(found[0].split("."))), found.end()
     elif found := _STRING.match(text, at):
         part, at = _unquoted(found[0]), found.end()

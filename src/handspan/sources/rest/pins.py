@@ -5,6 +5,7 @@ from typing import Any
 
 from handspan.runtime import threads
 from handspan.runtime.nodes import suggest
+from handspan.sources.http.expressions import CONTEXT_PATH, near_miss
 from handspan.sources.http.templates import Template, Values, without_arguments
 from handspan.sources.rest.operations import identity
 from handspan.types.errors import ConfigError
@@ -18,6 +19,7 @@ class Pin:
         place, _, name = key.partition(":")
         self._place = place if place in _PLACES and name else None
         self._name = name if self._place else key
+        _refuse_near_miss(source)
         self._source = source if callable(source) else without_arguments(Template(source), f"The pin {key!r}")
 
     def fits(self, place: str, name: str) -> bool:
@@ -29,6 +31,14 @@ class Pin:
         else:
             found = await threads.call(self._source, values.ctx)
         return values.given(list(found) if isinstance(found, tuple | set) else found, f"the pin {self.key!r}")
+
+
+def _refuse_near_miss(source: Any) -> None:
+    """Pinned to the word "user", every customer would be the same one."""
+    if source == {"user": None}:  # as YAML reads {user} without quotes
+        raise near_miss("{user}", "{{ user }}")
+    if isinstance(source, str) and CONTEXT_PATH.fullmatch(path := source.strip().removeprefix("ctx.")):
+        raise near_miss(source, f"{{{{ {path} }}}}")
 
 
 class Pins:
