@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import BaseModel
 
-from handspan import Agent, Context, tool
+from handspan import Agent, Context, ToolError, tool
 from handspan.evals import Report, Suite, compare, evaluate, evaluate_sync, judge
 from handspan.sources import searchable
 from handspan.testing import MemoryStore, ScriptedModel, call
@@ -179,6 +179,21 @@ async def test_writes_run_when_asked_but_are_never_approved(shop, file):
     assert report.trials[0].problems == ["no answer, as refund waits for approval; give it a stub"]
 
 
+async def test_a_tool_that_really_fails_does_not_pass_unnoticed(shop, file):
+    @tool(effect="read")
+    def track():
+        raise ToolError("not set up")
+
+    cases = file("""
+        - {prompt: Go, calls: [track]}
+        - {prompt: Go, calls: [{name: track, status: error}]}
+        - {prompt: Go, calls: [track], stubs: {track: {error: lost}}}
+    """)
+    report = await evaluate(cases, shop.agent(always("track"), tools=[track]))
+    assert [trial.passed for trial in report.trials] == [False, True, True]
+    assert "really ran and failed: track (2)" in str(report)
+
+
 async def test_a_case_adds_to_the_files_stubs(shop, file):
     cases = file("""
         stubs: {track: {city: Oslo}}
@@ -285,6 +300,7 @@ async def test_a_search_goes_by_the_other_descriptions(shop, file):
         ("- prompt:\n  calls: []", "line 1: expected some text"),
         ("- prompt: Go\n  calls: [{track: A1}]", "line 2: expected 'argument: value'"),
         ("- prompt: Go\n  answer: {matches: '('}", "line 2: this is not a regular expression"),
+        ("- prompt: Go\n  answer: {team: sales}", "go under equals"),
         ("- prompt: Go\n  answer: []", "line 2: expected some text"),
         ("- prompt: Go\n  calls: []\n  history: [{role: system, content: x}]", "line 3: history"),
         ("threshold: 90\ncases: [{prompt: Go, calls: []}]", "line 1: The threshold must be a share"),

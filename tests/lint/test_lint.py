@@ -227,7 +227,7 @@ def test_the_command_fails_on_errors_and_when_strict_on_warnings(tmp_path):
         run("-t", brief).exit_code,
         run("-t", brief, "--strict").exit_code,
     ] == [1, 0, 1]
-    assert "Fix: In the docstring" in run("-t", vague).stdout
+    assert "Fix: Say what the tool does" in run("-t", vague).stdout
     first = json.loads(run("-t", vague, "--json").stdout)[0]
     assert list(first) == ["tool", "level", "rule", "message", "fix"]
     assert (first["tool"], first["level"], first["rule"]) == ("product", "error", "what")

@@ -7,10 +7,11 @@ import textwrap
 import click
 
 from handspan.cli import FAILED
-from handspan.cli.follow import printable_json
+from handspan.cli.follow import note, printable_json
 from handspan.cli.options import TOOLBOX, Target, with_target
 from handspan.cli.terminal import one_line
 from handspan.lint import Finding, check
+from handspan.lint.descriptions import ADVICE
 from handspan.lint.inventory import take_inventory
 from handspan.runtime.secrets import redact
 from handspan.sync import wait
@@ -37,11 +38,14 @@ def command(target: Target, path: str | None, strict: bool, as_json: bool) -> No
     if as_json:
         click.echo(printable_json([dataclasses.asdict(each) for each in findings]))
     else:
+        findings = _one_line_a_tool(findings)
         _show(findings)
         checked = _counted(count, "tool") + ("" if agent or target.tool else " of the toolbox")
         click.echo(
             f"Checked {checked}: {_counted(errors, 'error')}, {_counted(len(findings) - errors, 'warning')}."
         )
+    if not (agent or target.tool):
+        note("Only the toolbox was checked. For your own tools, name the agent: handspan lint agent.yaml")
     sys.exit(FAILED if errors or (strict and findings) else 0)
 
 
@@ -58,6 +62,20 @@ def _lint(target: Target) -> tuple[int, list[Finding]]:
         if cause is None:
             raise
         return 0, [Finding("*", "error", "definition", str(error), "Correct this tool, then check again.")]
+
+
+def _one_line_a_tool(findings: list[Finding]) -> list[Finding]:
+    """Join the description rules that each tool misses."""
+    unmet: dict[str, list[str]] = {}
+    for finding in findings:
+        if finding.rule in ADVICE:
+            unmet.setdefault(finding.tool, []).append(finding.rule)
+    fix = " ".join(fix for rule, (_, fix) in ADVICE.items() if any(rule in each for each in unmet.values()))
+    joined = [
+        Finding(tool, "warning", "five rules", f"The description shows no sign of: {', '.join(rules)}.", fix)
+        for tool, rules in unmet.items()
+    ]
+    return joined + [each for each in findings if each.rule not in ADVICE]
 
 
 def _show(findings: list[Finding]) -> None:

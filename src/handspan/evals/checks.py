@@ -7,6 +7,7 @@ from typing import Any
 
 from handspan.runtime.nodes import Node
 from handspan.tools.values import to_text
+from handspan.types.errors import ConfigError
 
 # A check gives the reason why a value fails it, or None.
 Check = Callable[[Any], str | None]
@@ -20,7 +21,10 @@ def read_answer(node: Node) -> Check:
     """Text or a list alone is short for `contains`."""
     if type(node.value) is not dict:
         return _all([_contains(each, True) for each in _texts(node)])
-    node.check_keys(WORDS)
+    try:
+        node.check_keys(WORDS)
+    except ConfigError as error:
+        raise ConfigError(f"{error} The fields of a typed answer go under equals.") from None
     if not node.value:
         raise node.error(f"this checks nothing. Give one of: {', '.join(WORDS)}.")
     return _read_words(node)

@@ -34,7 +34,7 @@ def confusions(expected: Sequence[Expected], calls: Sequence[ToolCall]) -> list[
 
 def call_problems(case: Case, calls: Sequence[ToolCall]) -> list[str]:
     expected = case.calls or []
-    partner = _pair_up(expected, calls)
+    partner = _pair_up(case, expected, calls)
     missing = [each for position, each in enumerate(expected) if position not in partner.values()]
     spare = [call for position, call in enumerate(calls) if position not in partner]
     problems = []
@@ -42,28 +42,31 @@ def call_problems(case: Case, calls: Sequence[ToolCall]) -> list[str]:
         near = next((call for call in spare if call.name == each.name), None)
         if near:
             spare.remove(near)
-        problems.append(f"{each.name}: {_misfit(each, near)}" if near else f"did not call {each.name}")
+        problems.append(f"{each.name}: {_misfit(case, each, near)}" if near else f"did not call {each.name}")
     for name, count in Counter(call.name for call in spare if call.name not in case.may_call).items():
         again = any(each.name == name for each in expected)
         problems.append(f"called {name} {count} more than expected" if again else f"called {name}")
     if case.ordered and not problems:
         rest = iter(calls)
-        if not all(any(_misfit(each, call) is None for call in rest) for each in expected):
+        if not all(any(_misfit(case, each, call) is None for call in rest) for each in expected):
             problems.append(f"called in another order: {', '.join(call.name for call in calls)}")
     return problems
 
 
-def _misfit(expected: Expected, call: ToolCall) -> str | None:
+def _misfit(case: Case, expected: Expected, call: ToolCall) -> str | None:
     if call.name != expected.name:
         return "another tool"
-    if call.status != expected.status and (expected.status or call.status in ("invalid", "denied")):
-        return f"the call was {call.status}: {to_text(call.result):.200}"
+    usual = ("ok", "error") if call.name in case.stubs else ("ok",)  # a stub fails only on purpose
+    if call.status not in ((expected.status,) if expected.status else usual):
+        return f"the call's status was {call.status}: {to_text(call.result):.200}"
     return expected.arguments(call.arguments) if expected.arguments else None
 
 
-def _pair_up(expected: Sequence[Expected], calls: Sequence[ToolCall]) -> dict[int, int]:
+def _pair_up(case: Case, expected: Sequence[Expected], calls: Sequence[ToolCall]) -> dict[int, int]:
     """Give as many expectations as possible a call each, so a loose one never takes a strict one's call."""
-    fitting = [[at for at, call in enumerate(calls) if _misfit(each, call) is None] for each in expected]
+    fitting = [
+        [at for at, call in enumerate(calls) if _misfit(case, each, call) is None] for each in expected
+    ]
     partner: dict[int, int] = {}  # a call's position: its expectation's
 
     def place(position: int, tried: set[int]) -> bool:

@@ -21,6 +21,7 @@ class Trial:
     problems: list[str]
     error: str | None  # the run failed, which is no verdict on the model's choices
     confused: list[tuple[str, str]]
+    broken: list[str]  # tools that really ran, and failed
     calls: list[dict[str, Any]]
     answer: Any
     input_tokens: int
@@ -111,6 +112,9 @@ class Report:
         ]
         if self.errors:
             lines.append(f"  {self.errors} of the runs ended in an error, and count as failed")
+        if broken := Counter(name for trial in self.trials for name in trial.broken):
+            counts = ", ".join(f"{name} ({count})" for name, count in broken.most_common())
+            lines.append(f"  Tools that really ran and failed: {counts}")
         if confusions := self.confusions:
             lines.append("  Expected → called:")
             lines += [f"    {one} → {other}: {count}" for (one, other), count in confusions.most_common()]

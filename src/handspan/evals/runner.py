@@ -138,6 +138,11 @@ class Runner:
             problems,
             None if error is None else str(error),
             confused,
+            [
+                call.name
+                for call in calls
+                if call.status in ("error", "unknown") and call.name not in case.stubs
+            ],
             [{"name": call.name, "arguments": call.arguments, "status": call.status} for call in calls],
             answer,
             usage.input_tokens,

@@ -10,7 +10,7 @@ from handspan.lint.effects import check_effect
 from handspan.lint.finding import Finding
 from handspan.lint.inventory import Inventory, take_inventory
 from handspan.lint.lookalikes import check_lookalikes
-from handspan.lint.schemas import check_schema, check_validity
+from handspan.lint.schemas import check_schema, check_validity, explains_input
 
 __all__ = ["Finding", "lint"]
 
@@ -34,7 +34,7 @@ def _check_one_agent(inventory: Inventory) -> Iterator[Finding]:
     for tool in inventory.tools:
         invalid = check_validity(tool)
         found = [invalid] if invalid else list(check_schema(tool))
-        yield from check_description(tool, all(each.rule != "parameter" for each in found))
+        yield from check_description(tool, bool(invalid) or explains_input(tool))
         yield from found
         yield from check_effect(tool)
     yield from check_lookalikes(inventory.tools)

@@ -31,7 +31,7 @@ _SIGNS = {
     r"|exclud\w+|unsuit\w+|useless|wrong|elsewhere|out of scope|belongs?|(?:see|use|try|prefer) `?[a-z]+_\w+",
 }
 _PATTERNS = {rule: re.compile(rf"\b(?:{signs})\b", re.IGNORECASE) for rule, signs in _SIGNS.items()}
-_ADVICE = {
+ADVICE = {
     "input": ("what the tool takes", "Say what to pass and in what form: 'Takes an order id such as A17.'"),
     "output": ("what comes back", "Name what is in the result: 'Returns the carrier and the delivery date.'"),
     "when": ("when to use the tool", "Name the requests that it serves: 'Use it for where a parcel is.'"),
@@ -41,9 +41,9 @@ _ADVICE = {
     ),
 }
 _REWRITE = (
-    "In the docstring or description=, say what the tool does, its input, its output, when to use it and "
-    'when not: "Track the parcel of an order. Takes the order id. Returns the carrier and the delivery date. '
-    'Use it for where a parcel is, not for refunds."'
+    'Say what the tool does, its input, its output, when to use it and when not: "Track the parcel of an '
+    "order. Takes the order id. Returns the carrier and the delivery date. Use it for where a parcel is, not "
+    "for refunds.\" A function's description is its docstring; for OpenAPI and MCP, set it in overrides."
 )
 
 
@@ -55,7 +55,7 @@ def check_description(tool: Tool, parameters_described: bool) -> Iterator[Findin
     sentences = [each.strip() for each in _SENTENCE_END.split(text) if specific(each, english)]
     if english and text:
         for rule in _unmet(sentences, parameters_described):
-            subject, fix = _ADVICE[rule]
+            subject, fix = ADVICE[rule]
             yield Finding(tool.name, "warning", rule, f"The description does not seem to say {subject}.", fix)
     elif not problem and len(sentences) < 3 and weight(specific(text, english)) < 12:
         message = "The description is short for one that gives the output, when to use the tool and when not."

@@ -12,7 +12,7 @@ from handspan.types.errors import BadTool
 _DRAFT = "https://json-schema.org/draft/2020-12/schema"
 
 
-def _undescribed(schema: Schema) -> list[str]:
+def undescribed(schema: Schema) -> list[str]:
     """A parameter that is a model or an enum may have its description there, or on each of its fields."""
     definitions = {
         f"#/{key}/{name}": each
@@ -32,6 +32,12 @@ def _undescribed(schema: Schema) -> list[str]:
         return by_fields or any(explained(each, depth - 1) for each in inner)
 
     return [name for name, node in schema["properties"].items() if not explained(node, 5)]
+
+
+def explains_input(tool: Tool) -> bool:
+    """Whether the parameters that matter are described: the required ones or, with none, all."""
+    sent = tool_schema(tool.schema)
+    return set(undescribed(sent)).isdisjoint(sent.get("required") or sent["properties"])
 
 
 def check_validity(tool: Tool) -> Finding | None:
@@ -55,8 +61,8 @@ def check_validity(tool: Tool) -> Finding | None:
 def check_schema(tool: Tool) -> Iterator[Finding]:
     name, schema = tool.name, tool.schema
     sent = tool_schema(schema)
-    if missing := _undescribed(sent):
-        fix = "Describe each under Args: in the docstring, or with a description in its Field or schema."
+    if missing := undescribed(sent):
+        fix = "Give each a description in the schema or spec; for a function, under Args: in its docstring."
         yield Finding(name, "warning", "parameter", f"No description for: {_listed(missing)}.", fix)
     if schema.get("$schema", _DRAFT) != _DRAFT:  # providers read it as the current draft, whatever it says
         try:
