@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import BaseModel, SecretStr
 
-from handspan import Agent, Context, Media, RunError, ToolError, tool
+from handspan import Agent, Context, Media, RunError, ToolError, Unavailable, tool
 from handspan.runtime.secrets import redact
 from handspan.testing import MemoryStore, ScriptedModel, call
 from handspan.tools.values import to_text
@@ -262,3 +262,14 @@ async def test_lazy_values_inside_a_result_are_read_once_and_may_fail():
     use = caller(lambda n: {"orders": (6 // each for each in (n, 2))}, effect="read", cache=True)
     assert [(await use(n=1)).result for _ in range(2)] == [{"orders": [6, 3]}] * 2
     assert (await use(n=0)).status == "error"
+
+
+@pytest.mark.parametrize(("wait", "attempts"), [(0.01, 3), (3600, 1)])
+async def test_a_service_that_asks_for_a_long_wait_is_not_retried(wait, attempts):
+    tried = []
+
+    def f():
+        tried.append(1)
+        raise Unavailable("Busy.", wait)
+
+    assert (await caller(f, effect="read", retries=2)()).result == "Busy." and len(tried) == attempts

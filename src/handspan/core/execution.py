@@ -40,11 +40,12 @@ async def execute(tool: Tool, ctx: Context[Any], call: Call) -> ToolCall:
         except (Exception, SystemExit) as error:
             failed = failure(call, error, is_write=tool.effect == "write")
             deliberate = isinstance(error, ToolError) and not isinstance(error, OutcomeUnknown | Unavailable)
-            if attempt == tool.retries or deliberate:
+            asked = error.wait if isinstance(error, Unavailable) else None
+            if attempt == tool.retries or deliberate or (asked or 0) > seconds:
                 if tool.fallback is None or failed.status != "error":
                     return failed
                 return await _fall_back(tool, ctx, failed, error, seconds)
-        await asyncio.sleep(min(FIRST_RETRY_SECONDS * 2**attempt, LONGEST_RETRY_SECONDS))
+        await asyncio.sleep(asked or min(FIRST_RETRY_SECONDS * 2**attempt, LONGEST_RETRY_SECONDS))
         attempt += 1
         ctx.arguments = tool.validate(call.arguments)  # the failed attempt may have changed them
 

@@ -102,7 +102,7 @@ class ServiceTool(RemoteTool):
         wait = f" Retry-After: {after:.40}." if (after := reply.headers.get("Retry-After")) else ""
         reason = f": {compact(said, 300).rstrip('.')}" if said.strip() else ""
         message = f"{service} gave no result{status}{reason}.{wait} {NO_GUESS}"
-        return self.failure(message, sent=True, status=reply.status)
+        return self.failure(message, sent=True, reply=reply)
 
 
 def present(**facts: Any) -> dict[str, Any]:

@@ -25,6 +25,10 @@ class InvalidArguments(ToolError):
 class Unavailable(ToolError):
     """A service failed in a way that may pass, so a tool with `retries` tries again."""
 
+    def __init__(self, message: str, wait: float | None = None) -> None:
+        super().__init__(message)
+        self.wait = wait  # the seconds that the service asked for
+
 
 class OutcomeUnknown(ToolError):
     """An action was sent and no answer came, so it may or may not have happened."""

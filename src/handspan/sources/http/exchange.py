@@ -9,6 +9,7 @@ import msgspec
 
 from handspan.models.providers import IMAGES_AND_PDF
 from handspan.net.fetch import MAX_BYTES, FetchError, Reply, Request, fetch
+from handspan.net.waits import asked_wait
 from handspan.runtime.secrets import MASK, MIN_LENGTH, redact
 from handspan.sources.direct import DirectTool
 from handspan.sources.http.encodings import is_json
@@ -37,10 +38,13 @@ class RemoteTool(DirectTool):
             raise self.failure(str(error), sent=error.sent) from None
         return exchange.reply
 
-    def failure(self, message: str, *, sent: bool, status: int | None = None) -> ToolError:
+    def failure(self, message: str, *, sent: bool, reply: Reply | None = None) -> ToolError:
+        status = reply.status if reply else None
         if sent and self.effect != "read" and status in (None, *_GATEWAY_LOST_IT):
             return OutcomeUnknown(message)
-        return (Unavailable if status in (None, *_MAY_PASS) else ToolError)(message)
+        if status in (None, *_MAY_PASS):
+            return Unavailable(message, asked_wait(reply.headers) if reply else None)
+        return ToolError(message)
 
 
 @dataclass(slots=True)
@@ -82,7 +86,7 @@ class RequestTool(RemoteTool):
             raise ToolError("A value holds half of a character (a lone surrogate).") from None
         reply = await self.send(request, self.label, self.max_bytes)
         if not reply.ok:
-            raise self.failure(_complaint(reply, request), sent=True, status=reply.status)
+            raise self.failure(_complaint(reply, request), sent=True, reply=reply)
         if not reply.body:
             return reply.status_line
         if self.select is None and reply.media_type in IMAGES_AND_PDF and not reply.cut:
