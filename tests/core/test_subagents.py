@@ -9,13 +9,14 @@ from handspan import (
     LimitExceeded,
     Limits,
     ModelError,
+    RunError,
     RunNotFound,
     Source,
     Usage,
     tool,
 )
 from handspan.middleware import Reply
-from handspan.testing import MemoryStore, ScriptedModel, call
+from handspan.testing import MemoryStore, ScriptedModel, call, override
 from handspan.types.messages import AssistantMessage
 from tests.support.histories import statuses, told
 
@@ -129,3 +130,13 @@ async def test_its_rate_is_not_charged_again_on_a_resume():
     agent = agent.replace(tools=[agent.tools[0].configure(rate=1)])
     paused = await agent.run("go")
     assert statuses(await agent.resume(paused.run_id, approve=[paused.pending[0].id])) == ["ok"] and ledger
+
+
+async def test_override_replaces_results_and_keeps_the_checks():
+    agent, ledger = team([[ask, call("refund")], "ok"], [], approval=True)
+    with override(agent, results={"billing": "stubbed", "refund": {"id": 7}}):
+        paused = await agent.run("go")
+        await agent.resume(paused.run_id, approve=["call_2"])
+    assert told(agent.model) == ["stubbed", '{"id":7}'] and ledger == []
+    with override(agent, results={"refnud": 1}), pytest.raises(RunError, match="refnud"):
+        await agent.run("go")

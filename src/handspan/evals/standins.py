@@ -3,7 +3,7 @@
 import copy
 import functools
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from msgspec.structs import replace
@@ -13,7 +13,7 @@ from handspan.runtime.nodes import Node, read_node, suggest
 from handspan.sources.search import Searchable
 from handspan.subagent import SubAgent
 from handspan.tools.base import Source, Tool
-from handspan.tools.toolset import expand
+from handspan.tools.toolset import Changed
 from handspan.types.context import Context
 from handspan.types.errors import ToolError
 
@@ -39,20 +39,6 @@ class Stub(Tool):
         return copy.deepcopy(self._result)
 
 
-class _Changed(Source):
-    def __init__(self, items: Sequence[Tool | Source], change: Callable[[Tool], Tool]) -> None:
-        self._items = items
-        self._change = change
-        self._changed: dict[int, tuple[Tool, Tool]] = {}
-
-    async def tools(self, ctx: Context[Any]) -> Sequence[Tool]:
-        tools = await expand(self._items, ctx)
-        for tool in tools:
-            if id(tool) not in self._changed:
-                self._changed[id(tool)] = tool, self._change(tool)
-        return [self._changed[id(tool)][1] for tool in tools]
-
-
 def stubbed(setup: Setup, stubs: Mapping[str, Any], run_writes: bool) -> Setup:
     """Stub the named tools, and all that are not `read` unless `run_writes`; in sub-agents too."""
 
@@ -64,7 +50,7 @@ def stubbed(setup: Setup, stubs: Mapping[str, Any], run_writes: bool) -> Setup:
             return inner if run_writes else inner.configure(approval=False, effect=SubAgent.effect)
         return tool if run_writes or (tool.effect == "read" and not tool.delegates) else Stub(tool, DONE)
 
-    return replace(setup, tools=(_Changed(setup.tools, change),), toolset=None)
+    return replace(setup, tools=(Changed(setup.tools, change),), toolset=None)
 
 
 def _inside(tool: SubAgent, change: Callable[[Setup], Setup]) -> SubAgent:
@@ -99,7 +85,7 @@ class Descriptions:
         def changed(item: Tool | Source) -> Source:
             if isinstance(item, Searchable):  # it must search by the new words too
                 return item.over([changed(each) for each in item.items])
-            return _Changed([item], self._change)
+            return Changed([item], self._change)
 
         return replace(setup, tools=tuple(map(changed, setup.tools)), toolset=None)
 

@@ -3,16 +3,20 @@
 import contextlib
 import inspect
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from msgspec.structs import replace
 
 from handspan.agent import Agent
 from handspan.models import ModelSpec, get_model
+from handspan.sources.search import Searchable
 from handspan.stores import MemoryStore, Store, get_store
+from handspan.tools.base import Source, Tool
+from handspan.tools.toolset import Changed
 from handspan.tools.values import to_text
-from handspan.types.errors import ModelError
+from handspan.types.context import Context
+from handspan.types.errors import ConfigError, ModelError
 from handspan.types.messages import AssistantMessage, Call
 from handspan.types.model import Model, Reply, Request, Usage
 
@@ -70,16 +74,53 @@ class ScriptedModel(Model):
 
 @contextlib.contextmanager
 def override(
-    agent: Agent[Any], *, model: ModelSpec | None = None, store: Store | str | None = None
+    agent: Agent[Any],
+    *,
+    model: ModelSpec | None = None,
+    store: Store | str | None = None,
+    results: Mapping[str, Any] | None = None,
 ) -> Iterator[Agent[Any]]:
-    """Swap an agent's model or store inside the block, for every thread."""
-    original = agent._setup
-    agent._setup = replace(
-        original,
-        model=original.model if model is None else get_model(model),
-        store=original.store if store is None else get_store(store),
-    )
+    """Swap an agent's model or store inside the block, for every thread.
+
+    The tools and sub-agents named in `results` keep their checks, but return that value instead of running.
+    """
+    if not isinstance(agent, Agent):
+        raise ConfigError(f"override takes an Agent, not {agent!r}. To replace a tool, pass results=.")
+    original = changed = agent._setup
+    if model is not None:
+        changed = replace(changed, model=get_model(model))
+    if store is not None:
+        changed = replace(changed, store=get_store(store))
+    if results:
+        changed = replace(changed, tools=(_Replaced(original.tools, results),), toolset=None)
+    agent._setup = changed
     try:
         yield agent
     finally:
         agent._setup = original
+
+
+class _Replaced(Changed):
+    def __init__(self, items: Sequence[Tool | Source], results: Mapping[str, Any]) -> None:
+        super().__init__(items, self._replace)
+        self._results = results
+
+    async def tools(self, ctx: Context[Any]) -> Sequence[Tool]:
+        tools = await super().tools(ctx)
+        # A mistyped name would let the real tool run.
+        known = {tool.name for tool in tools}
+        if not any(isinstance(item, Searchable) for item in self._items) and self._results.keys() - known:
+            raise ConfigError(f"results= names no tool: {', '.join(self._results.keys() - known)}.")
+        return tools
+
+    def _replace(self, tool: Tool) -> Tool:
+        async def invoke(ctx: Context[Any]) -> Any:
+            if isinstance(result := self._results[tool.name], Exception):
+                raise result
+            return result
+
+        if tool.name not in self._results:
+            return tool
+        replaced = tool.configure()
+        vars(replaced).update(invoke=invoke, delegates=False)
+        return replaced

@@ -1,6 +1,6 @@
 """The tools on offer in one model turn."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from handspan.tools.base import Source, Tool
@@ -58,3 +58,19 @@ async def expand(items: Iterable[Tool | Source], ctx: Context[Any]) -> list[Tool
     for item in items:
         tools += [item] if isinstance(item, Tool) else await item.tools(ctx)
     return tools
+
+
+class Changed(Source):
+    """Other tools and sources, with each tool changed once."""
+
+    def __init__(self, items: Sequence[Tool | Source], change: Callable[[Tool], Tool]) -> None:
+        self._items = items
+        self._change = change
+        self._changed: dict[int, tuple[Tool, Tool]] = {}
+
+    async def tools(self, ctx: Context[Any]) -> Sequence[Tool]:
+        tools = await expand(self._items, ctx)
+        for tool in tools:
+            if id(tool) not in self._changed:
+                self._changed[id(tool)] = tool, self._change(tool)
+        return [self._changed[id(tool)][1] for tool in tools]
