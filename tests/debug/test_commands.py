@@ -36,7 +36,12 @@ def test_a_breakpoint_in_a_sub_agent_keeps_its_edit_through_an_approval(desk):
 def test_a_script_that_runs_out_approves_nothing(desk):
     done = desk(DEBUG, APPROVAL="1")
     assert (done.returncode, desk.ran()) == (4, ["order 7"])
-    assert "handspan resume" in done.stderr
+    assert "handspan resume" in done.stderr and "Your edit" not in done.stderr
+
+
+def test_a_pause_says_that_an_edit_is_not_kept(desk):
+    done = desk(f"{DEBUG} -b refund", "set amount=2\nc\n", APPROVAL="1")
+    assert done.returncode == 4 and "Your edit of refund ends here" in done.stderr
 
 
 @pytest.mark.parametrize(("typed", "code"), [("quit", 130), ("reslut skip\nc", 2), ("args {bad\nc", 2)])
@@ -92,6 +97,10 @@ def test_replay_plays_stops_and_compares(desk):
         ("replay last --live", "-a AGENT"),
         ("replay last --stop 99", "9 steps"),
         ("replay last -a desk.py --export desk.py", "exists already"),
+        (
+            "replay last -a desk.py --export t.py --ignore order --ignore stock --ignore refund",
+            "check nothing",
+        ),
     ]:
         done = desk(wrong)
         assert done.returncode and says in done.stderr and "Traceback" not in done.stderr

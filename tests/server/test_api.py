@@ -7,7 +7,7 @@ import jsonschema
 import pytest
 from pydantic import BaseModel
 
-from handspan import Agent, tool
+from handspan import Agent, Blocked, tool
 from handspan.middleware import Guard
 from handspan.server import create_app
 from handspan.stores import MemoryStore
@@ -284,3 +284,42 @@ def test_without_authentication_nobody_decides_for_a_named_user(shop, serve, con
     shop.agent.run_sync("refund", user="ann", run_id="r")
     decision = {"user": "ann", "run_id": "r", "call_id": "call_1", "approve": True}
     assert connect(serve(create_app(shop.agent))).post("/inbox", json=decision).status_code == 404
+
+
+@pytest.mark.parametrize("prompt", ["credit", "clerk:credit"])
+def test_after_a_cancel_nobody_can_approve(shop, url, ann, connect, prompt):
+    [waiting] = start(ann, prompt, run_id="r", conversation="c")["pending"]
+    run, boss = ann.post("/runs/r/cancel").json(), connect(url, "boss")
+    assert (run["status"], run["pending"], run["tool_calls"][0]["status"]) == ("cancelled", [], "denied")
+    assert ann.get("/runs/r").json() == run and boss.get("/inbox").json()["calls"] == []
+    decision = {"user": "ann", "run_id": "r", "call_id": waiting["id"], "approve": True}
+    assert boss.post("/inbox", json=decision).status_code == 404
+    assert start(ann, "hello", conversation="c")["status"] == "completed" and not shop.paid
+
+
+def test_a_cancel_during_one_approved_write_closes_the_call_behind_it(shop, serve, connect):
+    ann = connect(serve(create_app(shop.agent.replace(tools=[tool(approval=True)(shop.tools[4])]))))
+    start(ann, "slow+slow", run_id="r")
+    ann.post("/runs/r/resume", json={"approve": ["call_1"], "wait": False})
+    assert shop.entered.wait(60)
+    threading.Timer(0.5, shop.release.set).start()
+    assert ann.post("/runs/r/cancel").json()["status"] == "cancelled"
+    assert ann.post("/runs/r/resume", json={"approve": ["call_2"]}).status_code == 409
+    assert len(shop.paid) == 1
+
+
+def test_only_a_prompts_guard_gives_the_client_its_reason(serve, connect, caplog):
+    def check(ctx, text):
+        if text in ("help", PRIVATE):
+            raise Blocked(f"No: {text}")
+
+    client = connect(serve(create_app(Shop(middleware=[Guard("rules", prompt=check, result=check)]).agent)))
+    assert start(client, "help")["error"] == {"code": "blocked", "message": "No: help", "guard": "rules"}
+    later = start(client, "pay")
+    assert later["error"]["guard"] == "rules" and PRIVATE not in str(later)
+    assert "No: help" in caplog.text
+
+
+def test_the_root_says_where_the_api_is_described(url, connect):
+    nobody = connect(url, None)
+    assert "paths" in nobody.get(nobody.get("/").json()["openapi"]).json()

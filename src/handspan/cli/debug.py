@@ -58,6 +58,11 @@ def command(
     display.result(result)
     if result.pending:
         explain_pause(target, result)
+        for call in stepper.waiting_edits():
+            say(
+                f"Your edit of {call.name} ends here. A resume asks again, with the model's arguments.",
+                "yellow",
+            )
     sys.exit(EXIT_CODES.get(result.status, 1))
 
 

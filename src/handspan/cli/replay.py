@@ -109,11 +109,22 @@ def _export(target: Target, recording: Recording, path: Path, ignore: tuple[str,
         raise ConfigError(f"{path} exists already. Delete it, or choose another name.")
     if path.suffix != ".py":
         raise ConfigError(f"A test is a Python file. Write --export {path.parent / 'test_run.py'}.")
-    if not any(isinstance(entry, CallFinished) for entry in recording.entries):
-        raise ConfigError("This run finished no call, so a test of it would check nothing.")
+    if not _has_a_call_to_check(recording, ignore):
+        raise ConfigError(
+            "This run finished no call of a tool that is compared, so a test would check nothing."
+        )
     target.load_agent()  # a wrong name shows now
     options = {"agent": target.agent, "tool": target.tool, "user": target.user, "deps": target.deps}
     folder = Path(os.path.relpath(Path.cwd(), path.resolve().parent)).as_posix()
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(as_test(recording, options, folder, ignore), encoding="utf-8")
     say(f"Wrote {path}. It holds the conversation's text, so read it before you commit it.")
+
+
+def _has_a_call_to_check(recording: Recording, ignore: tuple[str, ...]) -> bool:
+    calls = [entry.call for entry in recording.entries if isinstance(entry, CallFinished)]
+    return any(
+        _has_a_call_to_check(recording.agents[call.id], ignore) if call.id in recording.agents else True
+        for call in calls
+        if call.name not in ignore and call.status != "invalid"
+    )

@@ -9,7 +9,7 @@ from handspan.stores import Store, get_store
 from handspan.types.entries import Entry, Started
 from handspan.types.errors import ConfigError, RunNotFound
 from handspan.types.messages import Data, Message
-from handspan.types.store import RunInfo
+from handspan.types.store import RunKey
 
 
 class Recording(Data, frozen=True):
@@ -41,7 +41,8 @@ class Recording(Data, frozen=True):
             if inner_run and await store.run(inner_run, user=user):
                 agents[call_id] = await cls.load(store, inner_run, user=user)
         info = stored.info
-        earlier = tuple(fold(await entries_before(store, info)).transcript.messages)
+        before = await store.earlier(RunKey(user, run_id, info.conversation, info.parent))
+        earlier = tuple(fold(before).transcript.messages)
         return cls(run_id, tuple(stored.entries), user, info.conversation, earlier, agents)
 
     @classmethod
@@ -50,16 +51,3 @@ class Recording(Data, frozen=True):
             return msgspec.convert(data, cls)
         except msgspec.ValidationError as error:
             raise ConfigError(f"This is no recording of a run: {error}. Export the run again.") from None
-
-
-async def entries_before(store: Store, info: RunInfo) -> list[Entry]:
-    """The entries of the turns before this one in its conversation, oldest first."""
-    if info.parent or not info.conversation:
-        return []
-    found = [info]
-    while page := await store.runs(
-        user=info.user, conversation=info.conversation, after=found[-1], limit=500
-    ):
-        found += page
-    runs = [await store.run(each.run_id, user=info.user) for each in reversed(found[1:])]
-    return [entry for run in runs if run for entry in run.entries]

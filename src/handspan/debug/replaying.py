@@ -236,9 +236,10 @@ class _Player(Middleware):
                 return "stopped", ToolCall.of(call, str(error), "error")
             finally:
                 _Fence.inside_read.reset(token)
-        why = "needs approval" if tool.effect == "read" and not tool.delegates else "may have effects"
+        why = "needs approval" if tool.effect == "read" else "may have effects"
+        note = "a sub-agent, replayed by itself" if tool.delegates else f"not run: {why}"
         try:
             tool.validate(call.arguments)
         except Exception as error:
-            return f"not run: {why}", None if recorded.status == "invalid" else failure(call, error)
-        return f"not run: {why}", None
+            return note, None if recorded.status == "invalid" else failure(call, error)
+        return note, None

@@ -78,6 +78,11 @@ class Stepper(Middleware):
             raise
         return future.result()
 
+    def waiting_edits(self) -> list[Call]:
+        """The calls that wait for approval with other arguments than the model gave."""
+        stops = self._paused.values()
+        return [stop.call for stop in stops if stop.call != stop.ctx.run.state.transcript.calls[stop.call.id]]
+
     async def model(self, ctx: Context[Any], request: Request, proceed: ModelNext) -> Reply:
         self._refuse_if_cancelled()
         # A streamed turn would start its reads before the stop.

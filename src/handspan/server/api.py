@@ -96,10 +96,8 @@ class Api:
         return event_stream(self._frames(feed, position))
 
     async def cancel_run(self, request: Request) -> Response:
-        """Stop a run. A write that has started ends, and is recorded."""
-        feed = await self._feed(request)
-        self._runner.cancel(feed)
-        return reply(await self._runner.outcome(feed))
+        """Stop a run. A write that has started ends and is recorded, and calls that wait are closed."""
+        return reply(await self._runner.cancel(await self._feed(request)))
 
     async def list_runs(self, request: Request) -> Response:
         """List your runs, newest first."""

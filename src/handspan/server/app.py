@@ -97,11 +97,14 @@ def create_app(
     async def openapi(request: Request) -> Response:
         return reply(document() | {"servers": [{"url": request.scope.get("root_path") or "/"}]})
 
+    async def index(request: Request) -> Response:
+        return reply({"agent": agent.name, "openapi": f"{request.scope.get('root_path', '')}/openapi.json"})
+
     def guard(app: ASGIApp) -> ASGIApp:
-        is_public = {"/health", "/openapi.json"}.__contains__
+        is_public = {"/", "/health", "/openapi.json"}.__contains__
         return Guard(app, access, is_public, max_body_bytes, max(MAX_REQUESTS, 4 * max_runs))
 
-    return App([*routes_of(operations), Route("/openapi.json", openapi)], guard, runner)
+    return App([*routes_of(operations), Route("/openapi.json", openapi), Route("/", index)], guard, runner)
 
 
 def routes_of(operations: Iterable[Operation]) -> list[Route]:

@@ -72,7 +72,7 @@ class ChatCompletions:
             return event_stream(self._chunks(feed, head | {"object": "chat.completion.chunk"}, with_usage))
         if problem := _problem(run):  # the client's own retry would be a second run, with its own writes
             status = STATUS_OF.get(problem.code, 503)
-            raise Refusal(status, problem.code, problem.message, {"X-Should-Retry": "false"})
+            raise Refusal(status, problem.code, problem.message, {"X-Should-Retry": "false"}, problem.guard)
         message = {"role": "assistant", "content": answer_of(run)}
         choices = [{"index": 0, "message": message, "finish_reason": "stop"}]
         return reply(

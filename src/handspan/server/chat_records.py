@@ -9,14 +9,13 @@ from collections.abc import AsyncIterator, Sequence
 
 from handspan.core.result import Result
 from handspan.core.state import fold
-from handspan.debug.recording import entries_before
 from handspan.server.chat_text import ChatText, answer_of
 from handspan.server.feed import Feed, Key
 from handspan.server.history import Chat, Said, media_of, prompt_of, untrusted_source
 from handspan.server.http import encode
 from handspan.server.runner import Runner
 from handspan.types.messages import Prompt, UserMessage
-from handspan.types.store import StoredRun
+from handspan.types.store import RunKey, StoredRun
 
 MAX_CANDIDATES = 10  # runs that the same messages led to
 MAX_UNANSWERED = 5  # messages in a row that were refused, and that the client kept
@@ -58,7 +57,7 @@ class ChatRecords:
                     )
             finally:
                 self._continuing.discard(key)
-        state = fold([*await entries_before(store, info), *previous.entries])
+        state = fold([*await store.earlier(RunKey(user, info.run_id, info.conversation)), *previous.entries])
         record = Result(info.run_id, "cancelled", state, None).messages
         return await self._runner.start(prompt, record, user=user, run_id=run_id, conversation=run_id)
 

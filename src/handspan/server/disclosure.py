@@ -46,8 +46,12 @@ class Disclosure:
         self._results = results
         self._errors = errors
 
-    def refusal(self, error: Exception) -> Refusal:
+    def refusal(self, error: Exception, at_prompt: bool = False) -> Refusal:
+        """A prompt's guard may give its reason. A later one could quote the very text that it withheld."""
         status, code, message = next(row for kind, row in _ERRORS.items() if isinstance(error, kind))
+        if isinstance(error, errors.Blocked):
+            reason = str(error.args[0]) if at_prompt or self._errors else message
+            return Refusal(status, code, reason, guard=error.guard or UNSET)
         return Refusal(status, code, str(error) if self._errors else message)
 
     def event(self, event: events.Event) -> wire.Event | None:

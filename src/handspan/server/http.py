@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
+from msgspec import UNSET, UnsetType
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
@@ -36,11 +37,16 @@ class Refusal(Exception):
     """A request that is turned down, in words that are fit for the client."""
 
     def __init__(
-        self, status: int, code: str, message: str, headers: Mapping[str, str] | None = None
+        self,
+        status: int,
+        code: str,
+        message: str,
+        headers: Mapping[str, str] | None = None,
+        guard: str | UnsetType = UNSET,
     ) -> None:
         super().__init__(message)
         self.status = status
-        self.problem = Problem(code, message)
+        self.problem = Problem(code, message, guard)
         self.headers = dict(headers or {})
 
     def response(self) -> Response:

@@ -9,6 +9,7 @@ from typing import Any, Unpack
 from weakref import WeakValueDictionary
 
 from handspan.agent import Agent, RunOptions
+from handspan.core.closing import close_calls
 from handspan.core.decisions import may_approve
 from handspan.core.inputs import read_history
 from handspan.core.loop import Run
@@ -24,9 +25,10 @@ from handspan.server.http import Refusal, invalid, not_found, overloaded
 from handspan.stores import MemoryStore
 from handspan.types import store as seam
 from handspan.types.calls import PendingCall
-from handspan.types.errors import ConfigError, ConversationBusy, RunError
+from handspan.types.entries import Ended
+from handspan.types.errors import Blocked, ConfigError, ConversationBusy, RunError
 from handspan.types.messages import Prompt
-from handspan.types.store import RunKey, StoredRun
+from handspan.types.store import RunKey, Store, StoredRun
 
 log = logging.getLogger("handspan.server")
 
@@ -122,11 +124,20 @@ class Runner:
         run = Run(self.agent._setup, RunKey(info.user, info.run_id, info.conversation), deps)
         return await may_approve(run, call.id, by)
 
-    def cancel(self, feed: Feed) -> None:
+    async def cancel(self, feed: Feed) -> wire.Run:
+        """Stop a run, and close its calls that wait, so that nobody can approve them later."""
         if feed.task:
             self._streams[feed.task].cancel()
         elif feed.result is None:
             raise Refusal(409, "elsewhere", "This process does not drive the run. If none does, resume it.")
+        run = await self.outcome(feed)
+        if (stored := await self.stored(*feed.key)) and fold(stored.entries).pending():
+            try:
+                await _close_if_paused(self.agent.store, RunKey(feed.user, feed.run_id))
+            except RunError as error:
+                raise self._logged(feed, error) from None
+            return self.shown.stored(await self.stored(*feed.key) or stored)
+        return run
 
     async def follow(self, feed: Feed, position: int = 0) -> AsyncIterator[list[tuple[str, wire.Event]]]:
         """Yield events with their ids, as many at a time as are ready; none, when it has been quiet."""
@@ -217,7 +228,7 @@ class Runner:
             try:
                 await stream.accepted()
             except RunError as error:
-                raise self._logged(feed, error) from None
+                raise self._logged(feed, error, at_prompt=True) from None
             feed.go_live(asyncio.current_task())  # type: ignore[arg-type]
             self._live[feed.key] = feed
             self._recent.drop(feed.key)
@@ -237,11 +248,23 @@ class Runner:
                 self._recent.put(feed)
         return run
 
-    def _logged(self, feed: Feed, error: RunError) -> Refusal:
-        refusal = self.shown.refusal(error)
-        level = logging.ERROR if refusal.status >= 500 else logging.INFO
+    def _logged(self, feed: Feed, error: RunError, at_prompt: bool = False) -> Refusal:
+        refusal = self.shown.refusal(error, at_prompt)
+        usual = logging.WARNING if isinstance(error, Blocked) else logging.INFO
+        level = logging.ERROR if refusal.status >= 500 else usual
         log.log(level, "The run %r failed: %r", feed.run_id, str(error))
         return refusal
+
+
+async def _close_if_paused(store: Store, key: RunKey) -> None:
+    journal = await store.open(key)
+    try:
+        state = fold(journal.entries)
+        if state.pending():
+            closed = await close_calls(store, key.user, state, "the run was cancelled")
+            journal.entries.extend([*closed, Ended("cancelled")])
+    finally:
+        await journal.close()
 
 
 def _stopping() -> Refusal:

@@ -59,6 +59,7 @@ class Decision(Struct, forbid_unknown_fields=True):
 class Problem(Struct, frozen=True):
     code: str
     message: str
+    guard: str | UnsetType = UNSET  # the one that blocked the run
 
 
 class Failure(Struct):
