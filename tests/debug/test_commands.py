@@ -94,6 +94,8 @@ def test_replay_plays_stops_and_compares(desk):
     for wrong, says in [
         ("replay nope", "no run 'nope'"),
         ("replay last -u bob", "no run"),
+        ("replay last --store sqlite:///typo.db", "no store at"),
+        ("ui --store sqlite:///typo.db", "no store at"),
         ("replay last --live", "-a AGENT"),
         ("replay last --stop 99", "9 steps"),
         ("replay last -a desk.py --export desk.py", "exists already"),

@@ -11,13 +11,12 @@ import msgspec
 from handspan.cli import FAILED
 from handspan.cli.follow import Display, printable_json, show_pending
 from handspan.cli.options import Target, with_target
-from handspan.cli.runs import find_run
+from handspan.cli.runs import existing_store, find_run
 from handspan.cli.stepping import Console, Quit
 from handspan.cli.steps import say
 from handspan.debug import Recording, Replay, replay
 from handspan.debug.export import as_test
 from handspan.debug.stepper import Stepper
-from handspan.stores import ALL, Store
 from handspan.sync import wait
 from handspan.tracing import uninstrument
 from handspan.types.entries import CallFinished
@@ -53,7 +52,9 @@ def command(
     """
     if (live or export) and not (target.agent or target.tool):
         raise ConfigError("Say whose tools to run, with -a AGENT or -t TOOL as for the first run.")
-    recording = _load(target.load_store(), run_id, target.user)
+    store = existing_store(target)
+    info = find_run(store, run_id, target.user).info
+    recording = wait(Recording.load(store, info.run_id, user=info.user))
     target = dataclasses.replace(target, user=recording.user)  # tools get the deps of the run's owner
     if export:
         _export(target, recording, export, ignore)
@@ -84,12 +85,6 @@ def command(
     if stop and stop > console.steps:
         raise ConfigError(f"The run has {console.steps} steps, so there is no step {stop}.")
     sys.exit(FAILED if played.differences else 0)
-
-
-def _load(store: Store, run_id: str, user: str | None) -> Recording:
-    newest = wait(store.runs(user=ALL if user is None else user, limit=1)) if run_id == "last" else []
-    info = newest[0] if newest else find_run(store, run_id, user).info
-    return wait(Recording.load(store, info.run_id, user=info.user))
 
 
 def _summarise(played: Replay, live: bool) -> None:

@@ -8,6 +8,7 @@ import click
 
 from handspan.cli.address import Address, with_address
 from handspan.cli.options import Target, with_target
+from handspan.cli.runs import existing_store
 
 
 @click.command("ui")
@@ -23,7 +24,7 @@ def command(target: Target, address: Address, by: str | None, opens: bool | None
     token = address.checked_token()
     has_agent = target.agent or target.model or target.tool or target.instructions
     app = create_viewer(
-        target.load_agent() if has_agent else target.load_store(),
+        target.load_agent() if has_agent else existing_store(target),
         user=target.user,
         by=by,
         deps=target.deps_function(),
