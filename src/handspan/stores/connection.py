@@ -33,7 +33,7 @@ CREATE UNIQUE INDEX handspan_turns ON handspan_runs (conversation, owner, turn)
 CREATE INDEX handspan_recent_turns ON handspan_runs (updated) WHERE turn IS NOT NULL;
 CREATE INDEX handspan_recent ON handspan_runs (started);
 CREATE INDEX handspan_children ON handspan_runs (parent) WHERE parent IS NOT NULL;
-CREATE INDEX handspan_by_owner ON handspan_runs (owner, started);
+CREATE INDEX handspan_by_owner ON handspan_runs (owner, started, run_id);
 CREATE INDEX handspan_by_agent ON handspan_runs (agent, started);
 CREATE INDEX handspan_by_status ON handspan_runs (status, started);
 CREATE TABLE handspan_entries (

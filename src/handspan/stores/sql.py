@@ -97,8 +97,9 @@ class SqlStore(Store):
         if after:
             place = (after.started, label(after.run_id), label(after.user))
             where.append(("started <= ? AND (started, run_id, owner) < (?, ?, ?)", after.started, *place))
+        few = bool(conversation or run_id)
         return await self._queries.submit(
-            lambda connection: [summary.priced() for summary in _summaries(connection, where, limit)]
+            lambda connection: [summary.priced() for summary in _summaries(connection, where, limit, few)]
         )
 
     async def pending(self, *, user: str | All | None = ALL) -> list[Waiting]:
@@ -242,8 +243,9 @@ def _select(connection: Connection, columns: str, where: Where, rest: str = "", 
     )
 
 
-def _summaries(connection: Connection, where: Where, limit: int) -> list[Summary]:
-    order = "ORDER BY started DESC, run_id DESC, owner DESC LIMIT ?"
+def _summaries(connection: Connection, where: Where, limit: int, few: bool = False) -> list[Summary]:
+    # When `few` rows match, sorting them beats walking an index that is in order.
+    order = f"ORDER BY {'started + 0' if few else 'started'} DESC, run_id DESC, owner DESC LIMIT ?"
     found = []
     for id, key, summary in _select(connection, "id, key, summary", where, order, max(limit, 0)):
         if summary:
