@@ -64,7 +64,7 @@ class RiskAssessment(Tool):
             },
             "weather_conditions": {
                 "type": "string",
-                "description": "The weather, in English, such as 'light rain, wind 20 kph'.",
+                "description": "The weather in English, in the words that you were given.",
                 "minLength": 1,
                 "maxLength": 1000,
             },

@@ -123,7 +123,7 @@ def test_a_refund_waits_for_the_manager(start, desk, page, other_page, button, r
     page.reload()
     expect(turn).to_contain_text("Waiting for a manager")
     sign_in(other_page, url, "mia", "/inbox")
-    expect(other_page.get_by_role("heading", name="$40 on order A17")).to_be_visible()
+    expect(other_page.get_by_role("heading", name="$40.00 on order A17")).to_be_visible()
     other_page.get_by_label("Reason").fill("Send a photo first.")
     other_page.get_by_label("Reason").press("Enter")
     assert desk.order("ann", "A17")["refunded"] == 0
