@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 
+import psutil
 import pytest
 
 pty = pytest.importorskip("pty", reason="this system has no pseudo-terminals")
@@ -36,6 +37,14 @@ class Terminal:
         self.process.kill()
         self.process.wait()
         os.close(self.fd)
+
+    def interrupt(self):
+        """readline misses a signal that comes between its prompt and its wait for a key."""
+        process, asleep = psutil.Process(self.process.pid), 0
+        while asleep < 5:
+            asleep = asleep + 1 if process.status() == psutil.STATUS_SLEEPING else 0
+            time.sleep(0.04)
+        self.process.send_signal(signal.SIGINT)
 
     def expect(self, text, then=None):
         while text not in self.screen[self._seen :]:
@@ -72,7 +81,7 @@ def test_a_mistake_at_the_prompt_is_explained_and_ctrl_c_cancels(desk):
         terminal.expect("(handspan) ", then="help")
         terminal.expect("Cancel the run.")
         terminal.expect("(handspan) ")
-        terminal.process.send_signal(signal.SIGINT)
+        terminal.interrupt()
         terminal.expect("Cancelled.")
         assert (terminal.process.wait(), desk.ran()) == (130, [])
 
@@ -81,7 +90,7 @@ def test_a_mistake_at_the_prompt_is_explained_and_ctrl_c_cancels(desk):
 def test_ctrl_c_in_pdb_stays_in_pdb(desk, name):
     with Terminal(desk, "debug -b none -a desk.py Go", STOP_IN=name) as terminal:
         terminal.expect("(Pdb) ")
-        terminal.process.send_signal(signal.SIGINT)
+        terminal.interrupt()
         terminal.expect("stopped in pdb", then="c")
         terminal.expect("refunded")
         assert terminal.process.wait() == 0

@@ -121,7 +121,7 @@ def test_refusals(expression, cause):
 def test_it_is_a_read_tool_with_options_and_working_examples():
     tool = calculator(name="maths")
     assert (tool.name, tool.effect, calculator().name) == ("maths", "read", "calculator")
-    assert [calculate(**tool.validate(e.arguments)) for e in tool.spec.examples][:2] == ["821", "22.4"]
+    assert [calculate(**tool.validate(e.arguments)) for e in tool.spec.examples][:2] == ["27.4", "816"]
 
 
 numbers = st.decimals(-1000, 1000, places=2).map(str)

@@ -26,8 +26,8 @@ class _Calculator(DirectTool):
         "additionalProperties": False,
     }
     examples = {
-        "What is 48 times 17, plus 5?": {"expression": "48 * 17 + 5"},
-        "How much is 7% of 320?": {"expression": "7% of 320"},
+        "How much is 7% of 320, plus 5?": {"expression": "7% of 320 + 5"},
+        "What is 48 times 17?": {"expression": "48 * 17"},
         "Divide the square root of 90 by 2 cubed.": {"expression": "sqrt(90) / 2^3"},
     }
     effect = "read"

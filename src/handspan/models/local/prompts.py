@@ -21,6 +21,7 @@ _REPLY = (
     "Reply to the user in words. Use it for conversation, general knowledge and writing, "
     "when no other tool fits."
 )
+_ANSWER = "Now answer me. Copy numbers and ids exactly from the results.\nMy request: {}"
 _NEEDS_NO_TOOL = ("Hello, nice to meet you!", "Explain in a few words what a poem is.")
 
 
@@ -31,7 +32,7 @@ def reply_name(tools: Sequence[ToolSpec]) -> str:
     return next(name for name in names if name not in taken)
 
 
-def choosing(request: Request) -> Chat:
+def choosing(request: Request, may_be_done: bool = False) -> Chat:
     reply = ToolSpec(reply_name(request.tools), _REPLY, {})
     tools = _json([_describe(tool) for tool in (*request.tools, reply)])
     turns = [("system", request.instructions), ("system", _CHOOSE.format(tools))]
@@ -43,7 +44,13 @@ def choosing(request: Request) -> Chat:
             turns.append(("assistant", as_calls(message.calls) if message.calls else message.content))
         else:
             turns.append(("user", message.content))
+    if may_be_done:
+        turns.append(("user", f'If this answers "{_latest_prompt(request.messages)}", {reply.name}.'))
     return _chat(turns)
+
+
+def _latest_prompt(messages: Sequence[ModelMessage]) -> str:
+    return next((m.content[-300:] for m in reversed(messages) if isinstance(m, UserMessage)), "")
 
 
 def answering(request: Request) -> Chat:
@@ -51,9 +58,11 @@ def answering(request: Request) -> Chat:
     if request.output:
         turns.append(("system", output_instructions(request.output)))
     calls: dict[str, Call] = {}
+    said: list[ModelMessage] = []
     for is_result, group in itertools.groupby(request.messages, _is_tool_traffic):
         if not is_result:
-            turns += [("user" if isinstance(m, UserMessage) else "assistant", m.content) for m in group]
+            said = list(group)
+            turns += [("user" if isinstance(m, UserMessage) else "assistant", m.content) for m in said]
             continue
         results = []
         for message in group:
@@ -64,7 +73,7 @@ def answering(request: Request) -> Chat:
             elif isinstance(message, AssistantMessage):
                 calls |= {call.id: call for call in message.calls}
         turns.append(("user", "Your tools gave these results:\n" + "\n".join(results)))
-        turns.append(("user", "Now answer me, and give the values from the results."))
+        turns.append(("user", _ANSWER.format(_latest_prompt(said))))
     return _chat(turns)
 
 

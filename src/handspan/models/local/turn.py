@@ -14,6 +14,9 @@ from handspan.types.model import Reply, Request, Sink, ToolSpec, Usage
 
 MAX_TOKENS = 2048  # of a completion, unless the settings say otherwise: a small model may never stop
 
+# With results in hand a small model still leans towards calling, so declining counts five times over.
+DONE_BIAS = 1.6
+
 _ANSWERED = "local model answered"
 
 
@@ -79,11 +82,13 @@ class Turn:
         # Reading is faster than writing, so the part of the reply that never varies is given.
         given = f"<tool_call>{grammar.FIRST_CALL}"
         again = [prompts.as_calls([call]).removeprefix(given).removesuffix("]</tool_call>") for call in made]
+        may_be_done = bool(results) and all(result.status == "ok" for result in results)
         chosen = await self._complete(
-            [*prompts.choosing(self.request), {"role": "assistant", "content": given}],
+            [*prompts.choosing(self.request, may_be_done), {"role": "assistant", "content": given}],
             None,
             grammar=grammar.for_calls(tools, None if required else reply),
-            stop=again if all(result.status == "ok" for result in results) else [],
+            stop=again if may_be_done else [],
+            logit_bias=[[reply, DONE_BIAS]] if may_be_done else [],
         )
         if chosen.cut_off or not chosen.text.strip() or chosen.text.strip() == grammar.name(reply).strip():
             return ()

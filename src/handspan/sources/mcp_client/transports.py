@@ -48,7 +48,14 @@ class Stdio:
 
     @property
     def exited(self) -> bool:
-        return self._process is not None and self._process.returncode is not None
+        if self._process is None:
+            return False
+        if self._process.returncode is not None or not hasattr(os, "waitid"):
+            return self._process.returncode is not None
+        try:  # the loop hears of a death late, and a write sent meanwhile would have an unknown outcome
+            return os.waitid(os.P_PID, self._process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
+        except ChildProcessError:
+            return True
 
     @contextlib.asynccontextmanager
     async def open(self) -> AsyncIterator[Any]:
@@ -83,7 +90,7 @@ class Stdio:
             return f"{too_long()}."
         if isinstance(error, TimeoutError):
             return f"Check that it speaks MCP on its standard input and output.{said}"
-        if self.exited and self._process.returncode > 0:
+        if self.exited and (self._process.returncode or 0) > 0:
             return (
                 f"It exited with status {self._process.returncode}. Run the command by hand to see why.{said}"
             )
