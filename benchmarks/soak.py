@@ -74,16 +74,20 @@ async def soak(url, runs):
         await drain()
         gc.collect()
         megabytes = process.memory_info().rss // 2**20
-        readings.append((megabytes, threading.active_count(), len(asyncio.all_tasks()), process.num_fds()))
+        blocks = sys.getallocatedblocks()
+        readings.append(
+            (megabytes, blocks, threading.active_count(), len(asyncio.all_tasks()), process.num_fds())
+        )
         print(
             f"{statuses.total():>7} runs:",
-            "{} MB, {} threads, {} tasks, {} files".format(*readings[-1]),
+            "{} MB, {} objects, {} threads, {} tasks, {} files".format(*readings[-1]),
             flush=True,
         )
     print(f"Runs: {dict(statuses)}\nCalls: {dict(calls)}")
     assert statuses.keys() <= STATUSES
     # Threads and connections follow the load, which is bounded; nothing may follow the count of runs.
-    megabytes, threads, tasks, files = readings[-1]
+    megabytes, blocks, threads, tasks, files = readings[-1]
+    assert blocks <= 1.05 * max(reading[1] for reading in readings[:3])
     assert megabytes <= 1.1 * readings[1][0] + 5 and tasks == 1 and max(threads, files) < 2 * AT_ONCE
 
 

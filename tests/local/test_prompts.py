@@ -31,8 +31,9 @@ def test_prompts_alternate_and_only_grow_at_their_end():
 
 
 def test_the_answer_sees_each_call_with_its_outcome():
-    results = 'calculator(expression="2 + 2") -> 4\nclock() -> FAILED: Not allowed.'
-    assert results in prompts.answering(request(4))[-1]["content"]
+    prompt = prompts.answering(request(4))[-1]["content"]
+    assert "calculator (expression: 2 + 2) for me, and the result is:\n4\n" in prompt
+    assert "clock () for me, and the result is:\nFAILED: Not allowed." in prompt
 
 
 @given(st.lists(st.tuples(st.text(), st.dictionaries(st.text(), st.text() | st.integers())), min_size=1))

@@ -4,6 +4,7 @@ A small model cannot both choose tools and talk under one prompt, so there are t
 answer. Each is short and only grows at its end, because reading a prompt is most of the work.
 """
 
+import contextlib
 import itertools
 import json
 from collections.abc import Iterable, Sequence
@@ -21,7 +22,6 @@ _REPLY = (
     "Reply to the user in words. Use it for conversation, general knowledge and writing, "
     "when no other tool fits."
 )
-_ANSWER = "Now answer me. Copy numbers and ids exactly from the results.\nMy request: {}"
 _NEEDS_NO_TOOL = ("Hello, nice to meet you!", "Explain in a few words what a poem is.")
 
 
@@ -58,23 +58,41 @@ def answering(request: Request) -> Chat:
     if request.output:
         turns.append(("system", output_instructions(request.output)))
     calls: dict[str, Call] = {}
-    said: list[ModelMessage] = []
     for is_result, group in itertools.groupby(request.messages, _is_tool_traffic):
         if not is_result:
-            said = list(group)
-            turns += [("user" if isinstance(m, UserMessage) else "assistant", m.content) for m in said]
+            turns += [("user" if isinstance(m, UserMessage) else "assistant", m.content) for m in group]
             continue
-        results = []
+        # A small model reads results best when they come before the question, and not as code.
+        question = turns.pop()[1] if turns[-1][0] == "user" else ""
+        words = 0
         for message in group:
             if isinstance(message, ToolMessage):
+                words += len(_readable(message).split())
                 call = calls.get(message.call_id)
-                arguments = ", ".join(f"{k}={_json(v)}" for k, v in call.arguments.items()) if call else ""
-                results.append(f"{message.name}({arguments}) -> {_outcome(message)}")
+                ran = f"{message.name} ({_in_words(call.arguments if call else {})})"
+                turns.append(("user", f"You ran {ran} for me, and the result is:\n{_readable(message)}"))
             elif isinstance(message, AssistantMessage):
                 calls |= {call.id: call for call in message.calls}
-        turns.append(("user", "Your tools gave these results:\n" + "\n".join(results)))
-        turns.append(("user", _ANSWER.format(_latest_prompt(said))))
+        # Asked for the values of a single one, it makes up a list.
+        how = " in one sentence." if words == 1 else ", and give the values from the result."
+        turns.append(("user", f"I asked: {question}\nNow answer me{how}"))
     return _chat(turns)
+
+
+def _readable(result: ToolMessage) -> str:
+    with contextlib.suppress(ValueError, RecursionError):
+        if result.content.startswith(("{", "[")):
+            return _in_words(json.loads(result.content, parse_float=str)) or "nothing"
+    return _outcome(result)
+
+
+def _in_words(value: Any) -> str:
+    def inner(item: Any) -> str:
+        return f"({_in_words(item)})" if isinstance(item, dict | list) else _in_words(item)
+
+    if isinstance(value, dict):
+        return ", ".join(f"{key}: {inner(item)}" for key, item in value.items())
+    return "; ".join(map(_in_words, value)) if isinstance(value, list) else str(value)
 
 
 def output_instructions(output: ToolSpec) -> str:
