@@ -19,6 +19,7 @@ KINDS = ("no tool", "one call", "several calls")
 def holds(text: str, wanted: str) -> bool:
     """Numbers must match whole: 3 is not in 13."""
     text = re.sub(r"(?<=\d),(?=\d{3})", "", text)
+    text = re.sub(r"(\.\d*[1-9])0+\b", r"\1", text)  # 10.20 is 10.2
     pattern = (
         rf"(?<![\d.]){re.escape(wanted)}(?!\.?\d*[1-9]|\d)" if wanted[:1].isdigit() else re.escape(wanted)
     )
