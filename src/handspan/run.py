@@ -22,9 +22,13 @@ class RunStream(Generic[T]):
         self._driver = driver
         self._events: deque[Event] = deque()
         self._waiter: asyncio.Future[None] | None = None
-        self._error_seen = False
+        self._error_seen = self._accepted = False
         driver.run.emit = self._emit
-        driver.on_accept = self._wake
+        driver.on_accept = self._accept
+
+    def _accept(self) -> None:
+        self._accepted = True
+        self._wake()
 
     def _emit(self, event: Event) -> None:
         self._events.append(event)
@@ -66,10 +70,10 @@ class RunStream(Generic[T]):
     async def accepted(self) -> None:
         """Wait until the run is under way, or raise what refused it, before a view sends its headers."""
         task = self._started()
-        while not self._driver.accepted and not task.done():
+        while not self._accepted and not task.done():
             self._waiter = task.get_loop().create_future()
             await self._waiter
-        if not self._driver.accepted:
+        if not self._accepted:
             await self.result()
 
     async def result(self) -> Result[T]:

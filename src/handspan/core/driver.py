@@ -137,6 +137,7 @@ class Driver:
             return self._as_stored()
         self.accepted = True
         if self.on_accept:
+            await run.journal.flush()  # whoever is told must find the run in the store
             self.on_accept()
         if seconds is None:
             return await run.advance()

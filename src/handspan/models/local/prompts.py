@@ -74,7 +74,11 @@ def answering(request: Request) -> Chat:
             elif isinstance(message, AssistantMessage):
                 calls |= {call.id: call for call in message.calls}
         # Asked for the values of a single one, it makes up a list.
-        how = " in one sentence." if words == 1 else ", and give the values from the result."
+        how = (
+            " in one sentence, and give the result."
+            if words == 1
+            else ", and give the values from the result."
+        )
         turns.append(("user", f"I asked: {question}\nNow answer me{how}"))
     return _chat(turns)
 
