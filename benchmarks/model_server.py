@@ -4,8 +4,11 @@ calls N     N calls of `search`, one a turn, then an answer that counts the mess
 rows N      one call of `save` with N nested rows
 words N     N words, a delta each when streamed
 json N      a JSON answer with N rows
+many N      N calls of `search` in one turn
+NAME N      one call of the tool NAME, with N as its `size`, or as its `query` for a search of tools
 
 A third word is a fault for some of the requests: `error` (500), `refuse` (400) or `cut` (half a stream).
+For a tool that calls a service, GET /pages/N answers with N rows.
 """
 
 import contextlib
@@ -27,26 +30,40 @@ def rows(count):
 
 
 def plan(body):
-    """Return the reply's words, its call if it has one, and its fault."""
+    """Return the reply's words, its calls and its fault."""
     messages = body["messages"]
     turns = [each for each in messages if each["role"] not in ("system", "developer")]
     asked = max(n for n, each in enumerate(turns) if each["role"] == "user")
     prompt = turns[asked]["content"]
     kind, count, *fault = (prompt if isinstance(prompt, str) else prompt[0]["text"]).split()
     count, done = int(count), sum(each["role"] == "tool" for each in turns[asked:])
-    words, function = [f"{len(turns)} messages, {len(body.get('tools') or ())} tools"], None
-    if kind == "calls" and done < count:
-        function = ("search", {"query": f"topic {done}", "limit": 3})
-    elif kind == "rows" and not done:
-        function = ("save", rows(count))
-    elif kind == "words":
+    words, wanted = [f"{len(turns)} messages, {len(body.get('tools') or ())} tools"], []
+    if kind == "words":
         words = [f"word{n} " for n in range(count)]
     elif kind == "json":
         words = [encode(rows(count)).decode()]
-    if function is None:
-        return words, None, fault
-    call = {"name": function[0], "arguments": encode(function[1]).decode()}
-    return [], {"index": 0, "id": f"call_{len(turns)}", "type": "function", "function": call}, fault
+    elif kind == "calls":
+        wanted = [("search", {"query": f"topic {done}", "limit": 3})] if done < count else []
+    elif not done:
+        wanted = first_calls(kind, count)
+    calls = [
+        {
+            "index": index,
+            "id": f"call_{len(turns)}_{index}",
+            "type": "function",
+            "function": {"name": name, "arguments": encode(arguments).decode()},
+        }
+        for index, (name, arguments) in enumerate(wanted)
+    ]
+    return [] if calls else words, calls, fault
+
+
+def first_calls(kind, count):
+    if kind == "many":
+        return [("search", {"query": f"topic {n}", "limit": 3}) for n in range(count)]
+    if kind == "rows":
+        return [("save", rows(count))]
+    return [(kind, {"query": f"look up {count}"} if kind == "search_tools" else {"size": count})]
 
 
 def event(**fields):
@@ -55,32 +72,37 @@ def event(**fields):
 
 async def complete(request):
     body = msgspec.json.decode(await request.read())
-    words, call, fault = plan(body)
+    words, calls, fault = plan(body)
     fault = fault[0] if fault and chance.random() < 0.5 else None
     if fault in ("error", "refuse"):
         status = 500 if fault == "error" else 400
         return web.json_response(
             {"error": {"message": fault}}, status=status, headers={"retry-after-ms": "1"}
         )
-    finish = "tool_calls" if call else "stop"
+    finish = "tool_calls" if calls else "stop"
     if body.get("stream"):
-        deltas = [{"tool_calls": [call]}] if call else [{"content": word} for word in words]
+        deltas = [{"tool_calls": [call]} for call in calls] + [{"content": word} for word in words]
         events = [event(choices=[{"index": 0, "delta": delta}]) for delta in [{"role": "assistant"}, *deltas]]
         if fault != "cut":
             events.append(event(choices=[{"index": 0, "delta": {}, "finish_reason": finish}]))
             events += [event(choices=[], usage=USAGE), b"data: [DONE]\n\n"]
         return web.Response(body=b"".join(events), content_type="text/event-stream")
     message = {"role": "assistant", "content": "".join(words) or None} | (
-        {"tool_calls": [call]} if call else {}
+        {"tool_calls": calls} if calls else {}
     )
     choice = {"index": 0, "message": message, "finish_reason": finish}
     reply = ENVELOPE | {"object": "chat.completion", "choices": [choice], "usage": USAGE}
     return web.Response(body=encode(reply), content_type="application/json")
 
 
+async def page(request):
+    return web.Response(body=encode(rows(int(request.match_info["size"]))), content_type="application/json")
+
+
 def serve(listener):
     app = web.Application(client_max_size=1 << 30)
     app.router.add_post("/v1/chat/completions", complete)
+    app.router.add_get("/v1/pages/{size}", page)
     web.run_app(app, sock=listener, print=None, access_log=None, backlog=8192)
 
 

@@ -1,7 +1,6 @@
 """The facade: a model, instructions and tools, and the ways to run them."""
 
-import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Generic, TypedDict, Unpack, overload
 
 import msgspec
@@ -10,7 +9,7 @@ from typing_extensions import TypeVar
 from handspan.core.decisions import may_approve, read_decisions
 from handspan.core.driver import Driver
 from handspan.core.execution import report
-from handspan.core.inputs import read_history, user_message
+from handspan.core.inputs import check_ids, new_run_id, read_history, user_message
 from handspan.core.loop import Run
 from handspan.core.output import output_for
 from handspan.core.result import Result
@@ -26,6 +25,7 @@ from handspan.tools.base import Options, Source, Tool
 from handspan.tools.toolset import Toolset, as_tools
 from handspan.tools.values import to_text
 from handspan.types.calls import ToolCall
+from handspan.types.context import MakeDeps
 from handspan.types.errors import ConfigError
 from handspan.types.limits import Limits
 from handspan.types.messages import Call, Prompt
@@ -35,7 +35,6 @@ from handspan.types.store import RunKey, Store, Waiting
 
 T = TypeVar("T", default=str)
 
-MAX_ID_CHARS = 500
 
 _SETTINGS = Settings()
 _LIMITS = Limits()
@@ -155,12 +154,10 @@ class Agent(Generic[T]):
     ) -> ToolCall:
         """Make one call through every check, with no model. Unless `approve`, one that needs it is denied."""
         setup = msgspec.structs.replace(self._setup, store=MemoryStore())
-        run = Run(setup, RunKey(user, _new_id()), deps)
+        run = Run(setup, RunKey(user, new_run_id()), deps)
         return await call_once(run, Call.parse("call_1", name, to_text(arguments or {})), approve, by)
 
-    async def inbox(
-        self, *, by: str | None, deps: Callable[[str | None, str | None], Any] | None = None
-    ) -> list[Waiting]:
+    async def inbox(self, *, by: str | None, deps: MakeDeps | None = None) -> list[Waiting]:
         """The waiting calls that `by` may approve, across users. `deps` is (user, conversation) -> deps."""
         found = []
         for waiting in await self.store.pending():
@@ -234,12 +231,12 @@ class Agent(Generic[T]):
         run_id: str | None = None,
         untrusted: str | None = None,
     ) -> Driver:
-        _check_ids(user=user, conversation=conversation, run_id=run_id)
+        check_ids(user=user, conversation=conversation, run_id=run_id)
         if history is not None and conversation is not None:
             raise ConfigError(
                 "Pass conversation= for a stored conversation, or history= for your own; not both."
             )
-        run = Run(self._setup, RunKey(user, run_id or _new_id(), conversation), deps)
+        run = Run(self._setup, RunKey(user, run_id or new_run_id(), conversation), deps)
         return Driver(
             run, user_message(prompt, untrusted), read_history(history) if history else (), fresh=not run_id
         )
@@ -255,28 +252,9 @@ class Agent(Generic[T]):
         deny: Mapping[str, str] | None = None,
         results: Mapping[str, Any] | None = None,
     ) -> Driver:
-        _check_ids(user=user, by=by, run_id=run_id or "")
+        check_ids(user=user, by=by, run_id=run_id or "")
         decisions = read_decisions(user if by is None else by, approve, deny, results)
         return Driver(Run(self._setup, RunKey(user, run_id), deps), decisions=decisions)
-
-
-def _new_id() -> str:
-    return os.urandom(12).hex()
-
-
-def _check_ids(**ids: object) -> None:
-    for name, value in ids.items():
-        if value is not None and not (
-            isinstance(value, str) and 0 < len(value) <= MAX_ID_CHARS and _is_plain(value)
-        ):
-            raise ConfigError(
-                f"{name} must be a string of 1 to {MAX_ID_CHARS} characters, none a control character; "
-                f"not {value!r:.80}. For a number, pass str(…)."
-            )
-
-
-def _is_plain(text: str) -> bool:
-    return text.isprintable() or not any(char < " " or "\ud800" <= char <= "\udfff" for char in text)
 
 
 def _checked_middleware(middleware: Iterable[Middleware]) -> tuple[Middleware, ...]:

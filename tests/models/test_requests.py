@@ -219,7 +219,7 @@ def test_kept_encodings_never_differ_from_fresh_ones(format):
         *long,
         history,
     ]:
-        kept, _ = codec(spec).prepare(Request(messages, tools=TOOLS, memo=memo))
+        kept, _ = codec(spec).prepare(Request(messages, tools=TOOLS, lasting_memo=memo))
         assert kept == codec(spec).prepare(Request(messages, tools=TOOLS))[0]
 
 

@@ -331,7 +331,7 @@ async def test_an_http_write_with_no_answer_is_unknown(web, log, status):
 
 
 async def test_an_http_reply_past_the_limit_is_not_read(web, monkeypatch):
-    monkeypatch.setattr("handspan.sources.mcp_client.transports.MAX_REPLY_BYTES", 5000)
+    monkeypatch.setattr("handspan.sources.mcp_client.http.MAX_REPLY_BYTES", 5000)
     source = mcp(url=web.url, trusted=True)
     done = await call(source, "echo", text="x" * 6000)
     assert done.status == "error"
@@ -355,7 +355,7 @@ async def test_an_http_outage_fails_the_call_and_keeps_the_tools(log):
 
 
 async def test_a_stdio_reply_past_the_limit_is_not_read(stub, log, monkeypatch):
-    monkeypatch.setattr("handspan.sources.mcp_client.transports.MAX_REPLY_BYTES", 200_000)
+    monkeypatch.setattr("handspan.sources.mcp_client.stdio.MAX_REPLY_BYTES", 200_000)
     source = stub(trusted=True)
     read = await call(source, "echo", text="x" * 300_000)
     assert (read.status, len(calls(log, "echo"))) == ("error", 1) and "over the limit" in read.result

@@ -292,3 +292,13 @@ def test_threads_with_their_own_loops_take_turns_in_one_conversation(store):
     with ThreadPoolExecutor(8) as pool:
         results = pool.map(lambda _: asyncio.run(agent.run("Go.", conversation="talk")), range(24))
     assert sorted(len(result.messages) for result in results) == list(range(4, 100, 4))
+
+
+async def test_runs_by_the_start_of_their_id(store):
+    for at, name in enumerate(["chat-a-1", "chat-ab", "chat-a-😀", "chat-b-1", "Chat-a-3", "x-chat-a-4"], 1):
+        await put(store, name, at=at)
+    await put(store, "chat-a-5", "bob")
+    assert await ids(store, user=None, id_prefix="chat-a-") == ["chat-a-😀", "chat-a-1"]
+    assert await ids(store, id_prefix="chat-%") == await ids(store, id_prefix="\ud83d") == []
+    with pytest.raises(TypeError, match="no 'owner'"):
+        await store.runs(owner="bob")

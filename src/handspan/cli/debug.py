@@ -7,7 +7,7 @@ import click
 
 from handspan.agent import Agent
 from handspan.cli import INTERRUPTED
-from handspan.cli.follow import EXIT_CODES, Display, explain_pause
+from handspan.cli.follow import EXIT_CODES, Display, as_decisions, explain_pause
 from handspan.cli.options import Target, with_target
 from handspan.cli.stepping import Console, Quit
 from handspan.cli.steps import say
@@ -78,8 +78,6 @@ def _through_approvals(
                 answers[call.id] = answer
         if not answers:
             return result
-        approve = [id for id, yes in answers.items() if yes]
-        deny = {id: "The user said no." for id, yes in answers.items() if not yes}
         result = stepper.drive(
-            agent.resume(result.run_id, user=target.user, deps=deps, approve=approve, deny=deny)
+            agent.resume(result.run_id, user=target.user, deps=deps, **as_decisions(answers))
         )

@@ -125,13 +125,14 @@ def follow(
             return result
         display.end_line()
         answers = {call.id: confirm(call) for call in own}
-        stream = agent.stream_resume_sync(
-            result.run_id,
-            user=target.user,
-            deps=deps,
-            approve=[id for id, yes in answers.items() if yes],
-            deny={id: "The user said no." for id, yes in answers.items() if not yes},
-        )
+        stream = agent.stream_resume_sync(result.run_id, user=target.user, deps=deps, **as_decisions(answers))
+
+
+def as_decisions(answers: dict[str, bool]) -> dict[str, Any]:
+    return {
+        "approve": [id for id, yes in answers.items() if yes],
+        "deny": {id: "The user said no." for id, yes in answers.items() if not yes},
+    }
 
 
 def show_pending(call: PendingCall) -> None:

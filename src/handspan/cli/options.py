@@ -12,14 +12,15 @@ import platformdirs
 
 from handspan import toolbox
 from handspan.agent import Agent
-from handspan.files import find_agent
+from handspan.files import find_agent, schema
 from handspan.runtime import threads
 from handspan.runtime.importing import import_object
 from handspan.runtime.secrets import redact
 from handspan.stores import Store, get_store
+from handspan.types.context import MakeDeps
 from handspan.types.errors import ConfigError
 
-TOOLBOX = ("calculator", "clock", "wikipedia", "weather", "web_search", "stock_price")
+TOOLBOX = tuple(schema.TOOLBOX)
 
 _OPTIONS = {
     "agent": click.option("-a", "--agent", help="agent.yaml, file.py:name or module:name."),
@@ -66,7 +67,7 @@ class Target:
     def load_store(self) -> Store:
         return self.load_agent().store if self.agent else get_store(self.store or _default_store())
 
-    def deps_function(self) -> Callable[[str | None, str | None], Any] | None:
+    def deps_function(self) -> MakeDeps | None:
         function = import_object(self.deps) if self.deps else None
         if self.deps and not callable(function):
             raise ConfigError(f"--deps {self.deps} must be a function (user, conversation) -> deps.")

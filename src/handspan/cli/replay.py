@@ -11,9 +11,9 @@ import msgspec
 from handspan.cli import FAILED
 from handspan.cli.follow import Display, printable_json, show_pending
 from handspan.cli.options import Target, with_target
-from handspan.cli.runs import existing_store, find_run
 from handspan.cli.stepping import Console, Quit
 from handspan.cli.steps import say
+from handspan.cli.stored import existing_store, find_run
 from handspan.debug import Recording, Replay, replay
 from handspan.debug.export import as_test
 from handspan.debug.stepper import Stepper

@@ -7,7 +7,7 @@ import msgspec
 
 from handspan.cli.follow import EXIT_CODES, Display, follow
 from handspan.cli.options import Target, with_target
-from handspan.cli.runs import existing_store, find_run
+from handspan.cli.stored import existing_store, find_run
 from handspan.sync import wait
 from handspan.types.errors import ConfigError
 

@@ -1,25 +1,21 @@
 """`handspan runs`."""
 
 import functools
-import os
 import sys
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from datetime import timedelta
-from textwrap import indent
 from typing import Any
 
 import click
-import msgspec
 
 from handspan.cli.follow import printable_json
 from handspan.cli.options import Target, with_target
+from handspan.cli.stored import existing_store, find_run
 from handspan.cli.terminal import one_line, printable
-from handspan.stores import ALL, RunInfo, Store, StoredRun
-from handspan.stores.sqlite import SqliteStore
+from handspan.cli.trajectory import block, trajectory, when
+from handspan.stores import ALL, Store
 from handspan.sync import wait
-from handspan.tools.values import to_text
-from handspan.types import entries
+from handspan.tools.values import as_data, to_text
 from handspan.types.errors import ConfigError, RunNotFound
 
 STATUSES = ("running", "paused", "completed", "limited", "failed", "cancelled")
@@ -45,16 +41,6 @@ class _ListByDefault(click.Group):
 @click.group("runs", cls=_ListByDefault)
 def command() -> None:
     """List, show, export and delete stored runs. Alone, it lists them."""
-
-
-def existing_store(target: Target) -> Store:
-    """For commands that start no run, so that a mistyped --store makes no new database."""
-    store = target.load_store()
-    if target.store and isinstance(store, SqliteStore) and not os.path.exists(store.path):
-        raise ConfigError(
-            f"There is no store at {store.path}. Check --store: an absolute path takes 4 slashes."
-        )
-    return store
 
 
 def _subcommand(name: str, *targets: str) -> Callable[[Callable[..., None]], click.Command]:
@@ -88,7 +74,7 @@ def list_runs(store: Store, user: str | None, after: str | None, as_json: bool, 
     rows = [("RUN", "STARTED", "STATUS", "USER", "CALLS", "PROMPT")] + [
         (
             info.run_id,
-            _when(info.started),
+            when(info.started),
             info.status,
             info.user or "-",
             str(info.calls),
@@ -115,8 +101,8 @@ def pending(store: Store, user: str | None, as_json: bool) -> None:
         click.echo(printable(f"No calls wait for a decision in {store!r}."), err=True)
     for each in () if as_json else found:
         call, owner = each.call, f" of {each.user}" if each.user else ""
-        click.echo(_block(f"Run {each.run_id}{owner}, since {_when(each.since)}:"))
-        click.echo("  " + _block(f"? {call.id}: {call.name} {to_text(call.arguments)}\n{call.reason}"))
+        click.echo(block(f"Run {each.run_id}{owner}, since {when(each.since)}:"))
+        click.echo("  " + block(f"? {call.id}: {call.name} {to_text(call.arguments)}\n{call.reason}"))
 
 
 @_subcommand("show", "user")
@@ -127,7 +113,7 @@ def show(store: Store, user: str | None, run_id: str, as_json: bool) -> None:
     stored = find_run(store, run_id, user)
     if as_json:
         return _print_json(stored)
-    return click.echo("\n".join(_trajectory(store, stored)))
+    return click.echo("\n".join(trajectory(store, stored)))
 
 
 @_subcommand("export", "user")
@@ -176,80 +162,5 @@ def _report(count: int) -> None:
     click.echo(f"Deleted {count} run{'s' * (count != 1)}.")
 
 
-def find_run(store: Store, run_id: str, user: str | None) -> StoredRun:
-    """The run with this id or this start of one, or for "last" the newest. Anyone's, if `user` is None."""
-    if stored := wait(store.run(run_id, user=user)):
-        return stored
-    owner = ALL if user is None else user
-    found = wait(
-        store.runs(user=owner, limit=1) if run_id == "last" else store.runs(user=owner, run_id=run_id)
-    )
-    found = found or [
-        info
-        for info in wait(store.runs(user=owner, search=run_id, limit=500))
-        if info.run_id.startswith(run_id)
-    ]
-    if len(found) > 1:
-        raise ConfigError(f"Several runs match {run_id!r}. Give the whole id, and --user.")
-    if found and (stored := wait(store.run(found[0].run_id, user=found[0].user))):
-        return stored
-    raise RunNotFound(f"There is no run {run_id!r} in {store!r}. Check the id, --user and --store.")
-
-
-def _trajectory(store: Store, stored: StoredRun) -> Iterator[str]:
-    info, usage = stored.info, stored.info.usage
-    facts = {"Run": info.run_id, "agent": info.agent, "user": info.user, "conversation": info.conversation}
-    yield _block(", ".join(f"{name} {value}" for name, value in facts.items() if value))
-    for entry in stored.entries:
-        for text in _told(entry):
-            yield f"{_when(entry.at)}  {_block(text, 21)}"
-    for call in info.pending:
-        yield _block(f"Waiting: {call.id}: {call.name} {to_text(call.arguments)}")
-    cost = "" if usage.cost is None else f", ${usage.cost:.4f}"
-    yield f"Status {info.status}; {usage.input_tokens:,} tokens in, {usage.output_tokens:,} out{cost}"
-    for child in _children(store, info):
-        yield from ("", *(indent(text, "    ") for text in _trajectory(store, child)))
-
-
-def _children(store: Store, info: RunInfo) -> list[StoredRun]:
-    found = reversed(wait(store.runs(user=info.user, parent=info.run_id, limit=10_000)))
-    return [stored for child in found if (stored := wait(store.run(child.run_id, user=child.user)))]
-
-
-def _told(entry: entries.Entry) -> Iterator[str]:
-    match entry:
-        case entries.Started(prompt=prompt):
-            yield " ".join([f"User: {prompt.content}", *(f"[{each.media_type}]" for each in prompt.media)])
-        case entries.Replied(reply=reply):
-            tokens = f"{reply.usage.input_tokens:,} in, {reply.usage.output_tokens:,} out"
-            stop = "" if reply.stop == "end" else f", stopped: {reply.stop}"
-            yield f"Model ({reply.model}, {entry.seconds:.2f} s, {tokens}{stop}): {reply.message.content}"
-            yield from (f"→ {call.id}: {call.name} {to_text(call.arguments)}" for call in reply.message.calls)
-        case entries.Asked():
-            yield from (f"? {call.id}: {call.reason}" for call in entry.pending)
-        case entries.Decided():
-            yield f"! {entry.call_id}: {entry.verdict} by {entry.by or 'the owner'}. {entry.reason}"
-        case entries.CallStarted():
-            yield f"· {entry.call_id}: started"
-        case entries.CallFinished(call=call):
-            told = f"← {call.id}: {call.name} ({call.status}, {call.seconds:.2f} s): {to_text(call.result)}"
-            yield f"{told}\n{call.traceback or ''}"
-        case entries.Corrected():
-            yield f"Correction: {entry.message.content}"
-        case entries.Compacted():
-            yield f"The conversation was shortened. {entry.message.content}"
-        case entries.Ended():
-            yield f"{entry.status.capitalize()}. {entry.error or ''}"
-
-
-def _block(text: str, margin: int = 2) -> str:
-    """Later lines are indented, so that stored text cannot pass for a line of the record."""
-    return f"\n{' ' * (margin + 2)}".join(printable(text).rstrip().splitlines())
-
-
-def _when(moment: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(moment))
-
-
 def _print_json(value: object) -> None:
-    click.echo(printable_json(msgspec.json.decode(msgspec.json.encode(value))))
+    click.echo(printable_json(as_data(value)))

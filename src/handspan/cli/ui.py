@@ -8,7 +8,7 @@ import click
 
 from handspan.cli.address import Address, with_address
 from handspan.cli.options import Target, with_target
-from handspan.cli.runs import existing_store
+from handspan.cli.stored import existing_store
 
 
 @click.command("ui")

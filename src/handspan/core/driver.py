@@ -13,7 +13,7 @@ from handspan.core.inputs import redacted
 from handspan.core.loop import Run
 from handspan.core.result import Result
 from handspan.core.setup import wrap
-from handspan.core.state import State, apply, fold
+from handspan.core.state import State, apply, refold
 from handspan.events import ApprovalNeeded, RunFinished
 from handspan.runtime.background import start_lasting
 from handspan.runtime.deadline import Deadline, Expired
@@ -49,7 +49,7 @@ class Driver:
         self.decisions = decisions
         self.fresh = fresh
         self._holding = False
-        self.accepted = False  # before this, a failure leaves the stored run as it was
+        self._under_way = False  # before this, a failure leaves the stored run as it was
         self.on_accept: Callable[[], None] | None = None
         self._was_paused = False
         self._previous: State | None = None
@@ -110,8 +110,10 @@ class Driver:
                 f"There is no run {run.key.run_id!r} for this user. Check the id, the user and the store."
             )
         run.ctx.conversation = journal.key.conversation
+        if journal.memo is not None:
+            run.lasting_memo = journal.memo
         if journal.entries:
-            run.state = fold([*journal.earlier, *journal.entries])
+            run.state = refold([*journal.earlier, *journal.entries], run.lasting_memo)
             assert run.state.started is not None
             if (agent := run.state.started.agent) != run.setup.name:
                 raise RunNotFound(
@@ -120,7 +122,7 @@ class Driver:
             run.notes = dict(run.state.started.notes)
             self._was_paused = bool(run.state.pending())
         elif journal.earlier:
-            self._previous = fold(journal.earlier)
+            self._previous = refold([*journal.earlier], run.lasting_memo)
 
     async def _proceed(self, prompt: UserMessage | None) -> Result[Any]:
         run, seconds = self.run, self.run.setup.limits.seconds
@@ -135,7 +137,7 @@ class Driver:
                 run.end(ended.status, error=ended.error)
         if not run.journal.latest:
             return self._as_stored()
-        self.accepted = True
+        self._under_way = True
         if self.on_accept:
             await run.journal.flush()  # whoever is told must find the run in the store
             self.on_accept()
@@ -202,9 +204,9 @@ class Driver:
         run = self.run
         if run.lingering:
             await asyncio.wait(run.lingering)
-        if self.accepted and self._was_paused and run.state.pending():
+        if self._under_way and self._was_paused and run.state.pending():
             run.end("paused")  # requests for approval outlive a resume that went wrong
-        elif self.accepted:
+        elif self._under_way:
             why = "the run failed" if status == "failed" else "the run was cancelled"
             for entry in await close_calls(run.setup.store, run.key.user, run.state, why):
                 run.record(entry)

@@ -1,5 +1,6 @@
-"""Turns what an application passes, a prompt and perhaps a history, into valid messages."""
+"""Turns what an application passes, its ids, a prompt and perhaps a history, into what a run takes."""
 
+import os
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
@@ -24,7 +25,27 @@ from handspan.types.messages import (
 
 M = TypeVar("M", bound=Message)
 
+MAX_ID_CHARS = 500
 _PAGING_HINT = re.compile(rf" For more, call {PAGING_TOOL} with [^\n]*\]$")
+
+
+def new_run_id() -> str:
+    return os.urandom(12).hex()
+
+
+def check_ids(**ids: object) -> None:
+    for name, value in ids.items():
+        if value is not None and not (
+            isinstance(value, str) and 0 < len(value) <= MAX_ID_CHARS and _is_plain(value)
+        ):
+            raise ConfigError(
+                f"{name} must be a string of 1 to {MAX_ID_CHARS} characters, none a control character; "
+                f"not {value!r:.80}. For a number, pass str(…)."
+            )
+
+
+def _is_plain(text: str) -> bool:
+    return text.isprintable() or not any(char < " " or "\ud800" <= char <= "\udfff" for char in text)
 
 
 def user_message(prompt: Prompt, untrusted: str | None = None) -> UserMessage:

@@ -60,6 +60,7 @@ class Run:
         self.state = State(Transcript())
         self.toolset = setup.toolset or _NO_TOOLS
         self.memo: dict[Any, Any] = {}
+        self.lasting_memo: dict[Any, Any] = {}  # may come from the conversation's earlier turns
         self.notes: dict[str, str] = {}  # middleware's, stored with the prompt and read back on a resume
         self.lingering: list[asyncio.Task[Any]] = []  # writes that outlast a cancel
 

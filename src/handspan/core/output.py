@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from handspan.runtime.collector import parse_in_one_go
 from handspan.tools.schema import SchemaValidator, describe_problems
 from handspan.tools.signature import json_schema, portable, problems_of
 from handspan.types.errors import ConfigError
@@ -43,7 +44,7 @@ class Output:
         if self._wrapped:
             with contextlib.suppress(msgspec.DecodeError, KeyError, RecursionError):
                 text = bytes(msgspec.json.decode(text, type=dict[str, msgspec.Raw])["value"]).decode()
-        return self._read(text)
+        return parse_in_one_go(self._read, text)
 
 
 _Reader = tuple[dict[str, Any], Callable[[str], Any]]

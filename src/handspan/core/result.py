@@ -1,14 +1,13 @@
 """What a run gives back."""
 
-import copy
 from functools import cached_property
 from typing import Any, Generic
 
-import msgspec
+from msgspec.structs import replace
 from typing_extensions import TypeVar
 
 from handspan.core.state import State
-from handspan.tools.values import to_text
+from handspan.tools.values import as_data
 from handspan.types.calls import PendingCall, ToolCall
 from handspan.types.entries import Status
 from handspan.types.errors import RunPaused
@@ -48,7 +47,7 @@ class Result(Generic[T]):
             state.results.get(call.id) or state.unfinished(call, "the run stopped") for call in state.turn
         ]
         messages = state.transcript.messages + [call.message() for call in turn]
-        plain: list[dict[str, Any]] = msgspec.json.decode(msgspec.json.encode(messages))
+        plain: list[dict[str, Any]] = as_data(messages)
         return plain
 
     @cached_property
@@ -61,11 +60,15 @@ class Result(Generic[T]):
                 for call in state.open_calls()
                 if call.id in state.running
             }
-        return copy.deepcopy([results[id] for id in self._state.transcript.calls if id in results])
+        calls = [results[id] for id in state.transcript.calls if id in results]
+        return [
+            replace(call, arguments=as_data(call.arguments), result=as_data(call.result)) for call in calls
+        ]
 
     @cached_property
     def pending(self) -> list[PendingCall]:
-        return copy.deepcopy(self._state.pending()) if self.status == "paused" else []
+        calls = self._state.pending() if self.status == "paused" else []
+        return [replace(call, arguments=as_data(call.arguments)) for call in calls]
 
     @property
     def usage(self) -> Usage:
@@ -74,8 +77,8 @@ class Result(Generic[T]):
     def to_dict(self) -> dict[str, Any]:
         """Every field as JSON data. A paused run's output is None."""
         names = ("status", "run_id", "error", "usage", "tool_calls", "pending", "messages")
-        fields: dict[str, Any] = msgspec.json.decode(
-            to_text({"output": self._output} | {name: getattr(self, name) for name in names})
+        fields: dict[str, Any] = as_data(
+            {"output": self._output} | {name: getattr(self, name) for name in names}
         )
         return fields
 

@@ -1,7 +1,7 @@
 """A run as the sum of its journal: `apply` folds an entry in, and `decide` says what is next. No I/O."""
 
 from collections.abc import Iterable, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from handspan.core.prices import Spending
 from handspan.core.transcript import Transcript
@@ -147,14 +147,25 @@ def _apply_result(state: State, entry: CallFinished) -> None:
         state.turn = ()
 
 
-def fold(entries: Iterable[Entry]) -> State:
+def fold(entries: Iterable[Entry], before: Transcript | None = None) -> State:
     """The state of the last run among `entries`, which may hold a conversation's earlier runs too."""
-    state = State(Transcript())
+    state = State(before or Transcript())
     for entry in entries:
         if state.started and isinstance(entry, Started):
             state = State(state.transcript)
         apply(state, entry)
     return state
+
+
+def refold(entries: list[Entry], memo: dict[Any, Any]) -> State:
+    """`fold`, for a conversation that grows. `memo` keeps what its runs before the last add up to."""
+    last = next(at for at in reversed(range(len(entries))) if isinstance(entries[at], Started))
+    folded, transcript = memo.pop(refold, ([], None))
+    if len(folded) > last or entries[: len(folded)] != folded:  # lists are compared by identity first
+        folded, transcript = [], None
+    transcript = fold(entries[len(folded) : last], transcript).transcript
+    memo[refold] = entries[:last], transcript
+    return fold(entries[last:], transcript.copy())
 
 
 def describe(key: RunKey, entries: Sequence[Entry]) -> RunInfo:

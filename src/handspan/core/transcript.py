@@ -1,5 +1,7 @@
 """A conversation: its full record, the part of it that the model sees, and its marks."""
 
+import copy
+
 from msgspec.structs import replace
 
 from handspan.types.messages import (
@@ -30,6 +32,12 @@ class Transcript:
         self.untrusted: tuple[str, ...] = ()
         self.unlocked: tuple[str, ...] = ()
         self.unknown: dict[str, tuple[str, ...]] = {}  # call id: the tools that it makes need approval
+
+    def copy(self) -> "Transcript":
+        copied = Transcript()
+        for name in self.__slots__:
+            setattr(copied, name, copy.copy(getattr(self, name)))
+        return copied
 
     def add(self, message: Message) -> None:
         self.messages.append(message)

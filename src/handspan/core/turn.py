@@ -70,6 +70,7 @@ class Turn:
             output.spec if output else None,
             self if run.emit else None,
             run.memo,
+            lasting_memo=run.lasting_memo,
         )
 
     def _tidied(self, reply: Reply) -> Reply:

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
 from handspan.agent import Agent
-from handspan.evals.report import Comparison, Report, Trial, compare
+from handspan.evals.comparison import Comparison, compare
+from handspan.evals.report import Report, Trial
 from handspan.evals.runner import Runner
 from handspan.evals.suite import Suite, read_count, read_threshold
 from handspan.models import ModelSpec

@@ -1,12 +1,10 @@
 """What an eval found, as numbers, as text and as JSON."""
 
-import math
 from collections import Counter
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from handspan.evals.suite import read_threshold
-from handspan.types.errors import ConfigError
 
 SHOWN_FAILURES = 30
 
@@ -32,6 +30,10 @@ class Trial:
     @property
     def passed(self) -> bool:
         return not self.problems
+
+    @property
+    def title(self) -> str:
+        return f"line {self.line}: {' '.join(self.name.split()):.100}"
 
 
 @dataclass(frozen=True, repr=False)
@@ -119,13 +121,13 @@ class Report:
             lines.append("  Expected → called:")
             lines += [f"    {one} → {other}: {count}" for (one, other), count in confusions.most_common()]
         failed = [
-            (trials, [each for each in trials if not each.passed]) for trials in self._by_case().values()
+            (trials, [each for each in trials if not each.passed]) for trials in self.by_case().values()
         ]
         failed = [(trials, failures) for trials, failures in failed if failures]
         lines += ["  Failed:"] * bool(failed)
         for trials, failures in failed[:SHOWN_FAILURES]:
             times = f" ({len(failures)} of {len(trials)} runs)" if len(trials) > 1 else ""
-            lines.append(f"    {_title(trials[0])}{times}")
+            lines.append(f"    {trials[0].title}{times}")
             problems = dict.fromkeys(problem for each in failures for problem in each.problems)
             lines += [f"      {' '.join(problem.split())}" for problem in list(problems)[:4]]
         if len(failed) > SHOWN_FAILURES:
@@ -135,51 +137,8 @@ class Report:
     def __repr__(self) -> str:
         return f"<Report {self.label}: {self.accuracy:.1%} of {len(self.trials)} runs>"
 
-    def _by_case(self) -> dict[int, list[Trial]]:
+    def by_case(self) -> dict[int, list[Trial]]:
         cases: dict[int, list[Trial]] = {}
         for trial in self.trials:
             cases.setdefault(trial.case, []).append(trial)
         return cases
-
-
-@dataclass(frozen=True)
-class Comparison:
-    first: str
-    second: str
-    difference: float  # the second's accuracy less the first's
-    better: list[str]  # the cases that the second passes more often
-    worse: list[str]
-    p_value: float  # how often chance alone would split the cases at least this unevenly
-
-    def __str__(self) -> str:
-        verdict = "chance could explain that" if self.p_value > 0.05 else "unlikely to be chance"
-        lines = [
-            f"{self.second} against {self.first}: {self.difference * 100:+.1f} points",
-            f"  cases: {len(self.better)} better, {len(self.worse)} worse; "
-            f"{verdict} (p = {self.p_value:.2g})",
-        ]
-        lines += [f"    + {title}" for title in self.better[:SHOWN_FAILURES]]
-        lines += [f"    - {title}" for title in self.worse[:SHOWN_FAILURES]]
-        return "\n".join(lines)
-
-
-def compare(first: Report, second: Report) -> Comparison:
-    """A sign test over cases. Repeats of one case are not independent, so they count as one."""
-    before, after = first._by_case(), second._by_case()
-    if [trials[0].name for trials in before.values()] != [trials[0].name for trials in after.values()]:
-        raise ConfigError("These reports are of different cases. Compare two runs of one eval file.")
-    changes = [(_title(trials[0]), _rate(after[case]) - _rate(trials)) for case, trials in before.items()]
-    better = [title for title, change in changes if change > 0]
-    worse = [title for title, change in changes if change < 0]
-    changed = len(better) + len(worse)
-    tail = sum(math.comb(changed, count) for count in range(min(len(better), len(worse)) + 1))
-    p_value = min(1.0, 2 * tail / 2**changed)
-    return Comparison(first.label, second.label, second.accuracy - first.accuracy, better, worse, p_value)
-
-
-def _rate(trials: list[Trial]) -> float:
-    return sum(trial.passed for trial in trials) / len(trials)
-
-
-def _title(trial: Trial) -> str:
-    return f"line {trial.line}: {' '.join(trial.name.split()):.100}"

@@ -9,12 +9,11 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
 from handspan.agent import Agent
 from handspan.core.driver import Driver
-from handspan.core.inputs import user_message
+from handspan.core.inputs import new_run_id, user_message
 from handspan.core.loop import Run
 from handspan.core.result import Result
 from handspan.core.transcript import PAGING_TOOL
@@ -28,7 +27,7 @@ from handspan.runtime.nodes import suggest
 from handspan.runtime.secrets import redact
 from handspan.sources.search import SearchTool
 from handspan.stores import MemoryStore
-from handspan.tools.values import to_text
+from handspan.tools.values import as_data
 from handspan.types.calls import ToolCall
 from handspan.types.errors import Blocked, ConfigError, ModelError, RunError
 from handspan.types.store import RunKey
@@ -101,7 +100,7 @@ class Runner:
         case = self._suite.cases[position]
         user, deps = await self._identity(case)
         setup = replace(stubbed(self._setup, case.stubs, self._run_writes), store=MemoryStore())
-        run = Run(setup, RunKey(user, os.urandom(12).hex(), case.conversation), deps)
+        run = Run(setup, RunKey(user, new_run_id(), case.conversation), deps)
         began, error = time.perf_counter(), None
         try:
             result = await Driver(run, user_message(case.prompt), case.history).drive()
@@ -115,8 +114,7 @@ class Runner:
     def _judged(self, position: int, result: Result[Any], error: RunError | None, seconds: float) -> Trial:
         case = self._suite.cases[position]
         calls = result.tool_calls + _waiting(result)
-        answer = None if result.status == "paused" else result.output
-        answer = answer if answer is None or type(answer) is str else msgspec.json.decode(to_text(answer))
+        answer = None if result.status == "paused" else as_data(result.output)
         if isinstance(error, Blocked):  # a guard at work, which a case may expect
             answer, error = str(error), None
         problems, confused = [f"the run failed: {error}"] if error else [], []

@@ -46,11 +46,13 @@ def to_json(value: Any) -> bytes:
 
 
 class _Transcript:
-    """A run's messages as encoded so far. A turn is all that one side says before the other speaks."""
+    """A conversation as encoded so far. A turn is all that one side says before the other speaks."""
 
-    __slots__ = ("messages", "starts", "turns")
+    __slots__ = ("codec", "keys", "messages", "starts", "turns")
 
-    def __init__(self) -> None:
+    def __init__(self, codec: "Codec", keys: dict[str, dict[str, str]]) -> None:
+        self.codec = codec
+        self.keys = keys
         self.messages: tuple[ModelMessage, ...] = ()
         self.turns: list[Raw] = []
         self.starts: list[int] = []  # each turn's first message
@@ -147,7 +149,9 @@ class Codec(ABC):
 
     def _turns(self, request: Request, names: ToolNames) -> list[Raw]:
         # It is put back at the end, so that an error on the way leaves nothing half done.
-        known: _Transcript = request.memo.pop(self, None) or _Transcript()
+        known: _Transcript | None = request.lasting_memo.pop(_Transcript, None)
+        if known is None or known.codec is not self or known.keys != names.keys:
+            known = _Transcript(self, names.keys)
         messages = tuple(request.messages)
         start = len(known.messages)
         # Comparing tuples checks identity first, so this is quick. A turn that changed or grew is redone.
@@ -174,7 +178,7 @@ class Codec(ABC):
             known.turns.append(Raw(to_json(items)[1:-1]))
             known.starts.append(start)
             start = end
-        known.messages, request.memo[self] = messages, known
+        known.messages, request.lasting_memo[_Transcript] = messages, known
         return known.turns
 
     def _inputs(self, turn: Sequence[ModelMessage], newest: bool) -> list[Input]:

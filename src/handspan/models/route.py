@@ -15,6 +15,7 @@ from handspan.models.codec import Codec
 from handspan.models.failures import SetupError
 from handspan.models.providers import Provider
 from handspan.net.pool import proxy_for
+from handspan.runtime.environment import environment_now
 from handspan.runtime.secrets import is_secret_name, register_secret
 
 # The provider, the model's name, and the base URL and key if they were given.
@@ -45,10 +46,8 @@ class _Seen:
 
 
 def route_to(target: Target) -> Route:
-    # Comparing the raw table takes a microsecond, so a changed variable counts from the next request on.
-    raw = os.environ._data  # type: ignore[attr-defined]
-    if raw != _Seen.environment:
-        _Seen.environment = dict(raw)
+    if (seen := environment_now()) is not _Seen.environment:  # a change counts from the next request on
+        _Seen.environment = seen
         _resolve.cache_clear()
     return _resolve(target)
 

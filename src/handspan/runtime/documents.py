@@ -5,8 +5,9 @@ import os
 import re
 from typing import Any
 
-from handspan.runtime.yaml_data import MAX_DEPTH, Places, depth_of, error_at, parse_yaml, too_deep
+from handspan.runtime.yaml_data import MAX_DEPTH, Places, error_at, nesting_error, parse_yaml
 from handspan.types.errors import ConfigError
+from handspan.types.messages import too_deep
 
 MAX_BYTES = 64_000_000
 
@@ -57,12 +58,12 @@ def parse_document(data: bytes, name: str, places: Places | None = None) -> Any:
                 problem = f"this is not valid JSON: {error.msg}. JSON has no comments and no trailing commas."
                 raise error_at(name, error.lineno, problem) from None
         except RecursionError:
-            raise too_deep(name, 1) from None
+            raise nesting_error(name, 1) from None
         except ValueError:
             raise ConfigError(f"{name} holds a number of thousands of digits. Put it in quotes.") from None
         else:
-            if depth_of(value) > MAX_DEPTH:
-                raise too_deep(name, 1)
+            if too_deep(value, MAX_DEPTH):
+                raise nesting_error(name, 1)
             if places is not None:  # JSON is YAML too, whose parser knows the lines
                 parse_yaml(_JSON_SURROGATE.sub(r"\\u0", text.expandtabs(1)), name, places)
             return value

@@ -12,6 +12,8 @@ from types import ModuleType
 from typing import Any
 from urllib.parse import quote, quote_plus
 
+from handspan.runtime.environment import environment_now
+
 MASK = "[redacted]"
 # Shorter values, such as "postgres", are ordinary words too.
 MIN_LENGTH = 12
@@ -48,10 +50,7 @@ def is_secret_name(name: str) -> bool:
 
 
 def redact(text: str) -> str:
-    # Comparing the raw table takes a microsecond; reading `os.environ` decodes every entry.
-    raw = os.environ._data  # type: ignore[attr-defined]
-    if raw != _Known.environment:
-        seen = dict(raw)
+    if (seen := environment_now()) is not _Known.environment:
         _Known.spellings = _spellings([*_Known.configured, *_environment_secrets()])
         _Known.environment = seen
     if len(text) >= MIN_LENGTH:

@@ -10,6 +10,7 @@ from typing import Any
 import yaml
 
 from handspan.types.errors import ConfigError
+from handspan.types.messages import too_deep
 
 MAX_DEPTH = 200
 MAX_REPEATED = 2_000_000  # values that aliases add
@@ -91,8 +92,8 @@ class _Builder:
         found = [document for document in self._stack[0].value if document is not None]
         if len(found) > 1:
             raise ConfigError(f"{self._name} holds {len(found)} documents. Remove the '---' between them.")
-        if self._repeated and depth_of(found) > MAX_DEPTH + 1:
-            raise too_deep(self._name, 1)
+        if self._repeated and too_deep(found, MAX_DEPTH + 1):
+            raise nesting_error(self._name, 1)
         return found[0] if found else None
 
     def _read_scalar(self, event: Any) -> None:
@@ -129,7 +130,7 @@ class _Builder:
     def _open(self, event: Any, empty: Any) -> None:
         trail = self._add(event, empty)
         if len(self._stack) > MAX_DEPTH:
-            raise too_deep(self._name, _line(event))
+            raise nesting_error(self._name, _line(event))
         self._stack.append(_Open(empty, event.anchor, trail, self._values, self._chars))
         self._values += 1
 
@@ -193,19 +194,6 @@ def _merge(mapping: _Open, name: str, line: int) -> None:
             mapping.value.setdefault(key, value)
 
 
-def depth_of(value: Any) -> int:
-    depth, level = 0, [value]
-    while level and depth <= MAX_DEPTH + 1:
-        depth += 1
-        level = [
-            child
-            for parent in level
-            for child in (parent.values() if type(parent) is dict else parent)
-            if type(child) is dict or type(child) is list
-        ]
-    return depth
-
-
 @contextmanager
 def _syntax_errors(name: str, text: str) -> Iterator[None]:
     # The messages quote none of the text, which may hold a key.
@@ -215,7 +203,7 @@ def _syntax_errors(name: str, text: str) -> Iterator[None]:
         mark, start = error.problem_mark, error.context_mark
         line = mark.line if mark else 0
         if "nesting depth" in str(error.problem):
-            raise too_deep(name, line + 1) from None
+            raise nesting_error(name, line + 1) from None
         began = (
             f" {error.context} that began on line {start.line + 1}" if start and start.line != line else ""
         )
@@ -239,7 +227,7 @@ def _line(event: Any) -> int:
     return int(event.start_mark.line) + 1
 
 
-def too_deep(name: str, line: int) -> ConfigError:
+def nesting_error(name: str, line: int) -> ConfigError:
     return error_at(name, line, f"values are nested over {MAX_DEPTH} levels deep. Flatten them.")
 
 

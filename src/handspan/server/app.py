@@ -21,7 +21,8 @@ from handspan.server.disclosure import Disclosure
 from handspan.server.guard import MAX_BODY_BYTES, MAX_REQUESTS, Guard
 from handspan.server.http import Operation, reply, routing_error
 from handspan.server.openapi import describe
-from handspan.server.runner import MakeDeps, Runner
+from handspan.server.runner import Runner
+from handspan.types.context import MakeDeps
 from handspan.types.errors import ConfigError
 
 MAX_RUNS = 1000

@@ -90,8 +90,8 @@ class ChatCompletions:
         if key := request.headers.get("idempotency-key"):
             return f"{prefix}-{hashlib.sha256(key.encode()).hexdigest()[:16]}"
         if request.headers.get("x-stainless-retry-count", "0") != "0":  # the official client, trying again
-            for info in await self._agent.store.runs(user=user_of(request), search=prefix, limit=1):
-                is_recent = info.run_id.startswith(prefix) and info.updated > time.time() - RETRY_SECONDS
+            for info in await self._agent.store.runs(user=user_of(request), id_prefix=prefix, limit=1):
+                is_recent = info.updated > time.time() - RETRY_SECONDS
                 if is_recent and (info.user, info.run_id) not in self._delivered:
                     return info.run_id
         return f"{prefix}-{os.urandom(8).hex()}"

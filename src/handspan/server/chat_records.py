@@ -76,12 +76,8 @@ class ChatRecords:
         return broken_off
 
     async def _runs_after(self, user: str | None, messages: list[Said]) -> AsyncIterator[StoredRun]:
-        prefix, info = digest(messages), None
-        for _ in range(MAX_CANDIDATES):  # one at a time, since a search stops only once its page is full
-            if not (found := await self._agent.store.runs(user=user, search=prefix, after=info, limit=1)):
-                return
-            info = found[0]
-            if info.run_id.startswith(prefix) and (stored := await self._runner.stored(user, info.run_id)):
+        for info in await self._agent.store.runs(user=user, id_prefix=digest(messages), limit=MAX_CANDIDATES):
+            if stored := await self._runner.stored(user, info.run_id):
                 yield stored
 
     def _gave(self, stored: StoredRun, answer: str) -> bool:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import Any
 
-import msgspec
 from msgspec import UNSET
 
 from handspan import events
@@ -13,7 +12,7 @@ from handspan.core.result import Result
 from handspan.core.state import State, apply, fold
 from handspan.server import wire
 from handspan.server.http import Refusal
-from handspan.tools.values import to_text
+from handspan.tools.values import as_data
 from handspan.types import errors
 from handspan.types.calls import ToolCall
 from handspan.types.entries import CallFinished, CallStarted, Corrected, Ended, Entry, Replied
@@ -76,7 +75,7 @@ class Disclosure:
             result.run_id,
             conversation,
             result.status,
-            _plain(output),
+            as_data(output),
             self.refusal(error).problem if error else None,
             result.usage,
             [self._call(call) for call in result.tool_calls],
@@ -134,14 +133,10 @@ class Disclosure:
 
     def _answer(self, text: str | None) -> Any:
         try:
-            return _plain(self._output.parse(text)) if self._output and text is not None else text
+            return as_data(self._output.parse(text)) if self._output and text is not None else text
         except ValueError:  # the agent's output type has changed since
             return text
 
 
 def _started(call: Call | ToolCall) -> wire.ToolStarted:
     return wire.ToolStarted(wire.Call(call.id, call.name, call.arguments))
-
-
-def _plain(value: Any) -> Any:
-    return value if value is None or type(value) is str else msgspec.json.decode(to_text([value]))[0]

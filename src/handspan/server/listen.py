@@ -48,7 +48,12 @@ def serve(app: ASGIApp, listener: socket.socket) -> None:
 
     _allow_more_files()
     config = uvicorn.Config(
-        app, log_level="warning", ws="none", backlog=BACKLOG, timeout_graceful_shutdown=STALLED_SECONDS
+        app,
+        http="h11",  # httptools, which uvicorn prefers if it is installed, reads headers of any size
+        log_level="warning",
+        ws="none",
+        backlog=BACKLOG,
+        timeout_graceful_shutdown=STALLED_SECONDS,
     )
     with contextlib.suppress(KeyboardInterrupt):
         Server(config).run([listener])

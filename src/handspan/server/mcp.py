@@ -19,7 +19,7 @@ from handspan.sources.search.access import may_find
 from handspan.sources.search.source import Searchable
 from handspan.tools.base import Source, Tool
 from handspan.types.calls import ToolCall
-from handspan.types.context import Context
+from handspan.types.context import Context, MakeDeps
 
 if TYPE_CHECKING:
     from mcp.server import Server
@@ -29,7 +29,6 @@ if TYPE_CHECKING:
 
     from handspan.agent import Agent
 
-MakeDeps = Callable[[str | None, str | None], Any]
 Identify = Callable[["Request"], Any]
 
 _LOOPBACK = ("127.0.0.1", "localhost", "[::1]")

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, Unpack
 from weakref import WeakValueDictionary
@@ -25,6 +25,7 @@ from handspan.server.http import Refusal, invalid, not_found, overloaded
 from handspan.stores import MemoryStore
 from handspan.types import store as seam
 from handspan.types.calls import PendingCall
+from handspan.types.context import MakeDeps
 from handspan.types.entries import Ended
 from handspan.types.errors import Blocked, ConfigError, ConversationBusy, RunError
 from handspan.types.messages import Prompt
@@ -36,7 +37,6 @@ KEEP_ALIVE_SECONDS = 15.0
 POLL_SECONDS = 0.5
 GRACE_SECONDS = 5.0
 
-MakeDeps = Callable[[str | None, str | None], Any]
 
 # The runs that the request in hand has started.
 _STARTED: ContextVar[list[asyncio.Task[wire.Run]]] = ContextVar("handspan_started")

@@ -6,11 +6,13 @@ still lets only one of two drivers record a call's start.
 
 import asyncio
 import contextlib
+import dataclasses
 import hashlib
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import chain, count
 
+from handspan.stores import memos
 from handspan.stores.connection import Connection
 from handspan.stores.holds import Conflict, Hold, Name, is_turn
 from handspan.stores.lane import Lane
@@ -89,6 +91,7 @@ class SqlJournal(Journal):
         await self._lane.submit(partial(self._save, previous, len(previous.entries)), writes=True)
 
     async def close(self) -> None:
+        memos.weigh(self._lane, self)
         if (wanted := len(self.entries)) > self._saved:
             await self._lane.submit(
                 partial(self._save, self._row, wanted), writes=True, then=self._hold.unlock
@@ -138,10 +141,11 @@ class SqlJournal(Journal):
 
     def _load_conversation(self, connection: Connection) -> None:
         key = self._row.key
-        turns = load_turns(connection, key)
+        self.memo = memos.lend(self._lane, key)
+        turns = load_turns(connection, key, self.memo)
         place = next((place for place, row in enumerate(turns) if row.id == self._row.id), len(turns))
         if place < len(turns):
-            self._row = turns[place]
+            self._row = dataclasses.replace(turns[place], entries=list(turns[place].entries))
         else:
             self._row = Row(key, turn=(turns[-1].turn or 0) + 1 if turns else 1)
         self._previous = turns[place - 1] if place else None

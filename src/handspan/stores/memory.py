@@ -3,12 +3,14 @@
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 from itertools import chain, takewhile
+from typing import Any
 
 from handspan.core.state import describe
+from handspan.stores import memos
 from handspan.stores.holds import Conflict, Hold, is_held, is_turn, one_owner, status_of
 from handspan.types.entries import CallFinished, Entry, Started
 from handspan.types.store import (
@@ -18,12 +20,13 @@ from handspan.types.store import (
     Journal,
     RunInfo,
     RunKey,
+    RunQuery,
     Store,
     StoredRun,
     ToolStats,
 )
 
-Owned = tuple[str | None, str | None]
+Group = tuple[str | None, str | None, str | None]  # a user, and either a conversation or a parent's id
 
 
 @dataclass(eq=False)
@@ -45,8 +48,8 @@ class _Kept:
 
 class MemoryStore(Store):
     def __init__(self) -> None:
-        self._runs: dict[Owned, _Kept] = {}
-        self._conversations: dict[Owned, list[_Kept]] = {}
+        self._runs: dict[str | None, dict[str | None, _Kept]] = {}  # by user, then by id
+        self._groups: dict[Group, dict[_Kept, None]] = {}  # each oldest first
         self._lock = threading.Lock()
 
     def __repr__(self) -> str:
@@ -59,19 +62,23 @@ class MemoryStore(Store):
         hold = journal.hold = Hold(self)
         try:
             await hold.take(("run", key.user, key.run_id))
-            if kept := self._runs.get((key.user, key.run_id)):
+            if kept := self._find(key.user, key.run_id):
                 key = journal.key = kept.key
             if is_turn(key):
                 await hold.take(("conversation", key.user, key.conversation or ""))
+                journal.memo = memos.lend(self, key)
         except BaseException:
             hold.release()
             raise
         with self._lock:
-            turns = self._conversations.get((key.user, key.conversation), []) if is_turn(key) else []
-            journal.load(
-                self._runs.get((key.user, key.run_id)), turns, self._runs.get((key.user, key.parent))
-            )
+            journal.load(self._find(key.user, key.run_id), self._turns(key), self._find(key.user, key.parent))
         return journal
+
+    def _find(self, user: str | None, run_id: str | None) -> _Kept | None:
+        return self._runs.get(user, {}).get(run_id)
+
+    def _turns(self, key: RunKey) -> list[_Kept]:
+        return list(self._groups.get(_group_of(key), ())) if is_turn(key) else []
 
     def _append(self, kept: _Kept, entries: Sequence[Entry], built_on: _Kept | None = None) -> None:
         key = kept.key
@@ -79,57 +86,53 @@ class MemoryStore(Store):
             if kept.deleted or (not kept.entries and built_on and built_on.deleted):
                 raise Conflict
             if not kept.entries:
-                self._runs[key.user, key.run_id] = kept
-                if is_turn(key):
-                    self._conversations.setdefault((key.user, key.conversation), []).append(kept)
+                self._runs.setdefault(key.user, {})[key.run_id] = kept
+                self._groups.setdefault(_group_of(key), {})[kept] = None
             kept.entries += entries
 
     def _owned(
-        self, user: str | All | None, conversation: str | None = None, run_id: str | None = None
+        self,
+        user: str | All | None,
+        conversation: str | None = None,
+        run_id: str | None = None,
+        parent: str | None = None,
     ) -> list[_Kept]:
+        """The runs that match, by the narrowest index. Of a conversation alone, those are its turns."""
+        found: list[_Kept | None] = []
         with self._lock:
-            return [
-                kept
-                for kept in self._runs.values()
-                if user in (ALL, kept.key.user)
-                and conversation in (None, kept.key.conversation)
-                and run_id in (None, kept.key.run_id)
-            ]
+            for owner in self._runs if isinstance(user, All) else [user]:
+                if run_id is not None:
+                    found.append(self._find(owner, run_id))
+                elif parent is not None or conversation is not None:
+                    found += self._groups.get(_group_of(RunKey(owner, "", conversation, parent)), ())
+                else:
+                    found += self._runs.get(owner, {}).values()
+        return [kept for kept in found if kept and conversation in (None, kept.key.conversation)]
 
     async def run(self, run_id: str, *, user: str | None = None) -> StoredRun | None:
-        kept = self._runs.get((user, run_id))
+        kept = self._find(user, run_id)
         entries = tuple(kept.entries) if kept else ()
         return StoredRun(describe(kept.key, entries), entries) if kept and entries else None
 
     async def earlier(self, key: RunKey) -> list[Entry]:
-        turns = tuple(self._conversations.get((key.user, key.conversation), ())) if is_turn(key) else ()
-        return [entry for kept in takewhile(lambda kept: kept.key != key, turns) for entry in kept.entries]
+        before = takewhile(lambda kept: kept.key != key, self._turns(key))
+        return [entry for kept in before for entry in kept.entries]
 
-    async def runs(
-        self,
-        *,
-        user: str | All | None = ALL,
-        conversation: str | None = None,
-        parent: str | None = None,
-        run_id: str | None = None,
-        status: str | None = None,
-        agent: str | None = None,
-        search: str | None = None,
-        after: RunInfo | None = None,
-        limit: int = 50,
-    ) -> list[RunInfo]:
-        words = (search or "").casefold()
+    async def _runs_for(self, query: RunQuery) -> list[RunInfo]:
+        words, prefix = (query.get("search") or "").casefold(), query.get("id_prefix") or ""
+        parent, after = query.get("parent"), query.get("after")
         found = [
             kept
-            for kept in self._owned(user, conversation, run_id)
-            if kept.key.parent == parent
-            and status in (None, status_of(kept.entries))
-            and agent in (None, kept.started.agent)
+            for kept in self._owned(query["user"], query.get("conversation"), query.get("run_id"), parent)
+            if kept.key.run_id.startswith(prefix)
+            and kept.key.parent == parent
+            and query.get("status") in (None, status_of(kept.entries))
+            and query.get("agent") in (None, kept.started.agent)
             and (not words or words in f"{kept.started.prompt.content[:500]}\n{kept.key.run_id}".casefold())
             and (after is None or kept.place < (after.started, after.run_id, after.user or ""))
         ]
         found.sort(key=lambda kept: kept.place, reverse=True)
-        return [describe(kept.key, tuple(kept.entries)) for kept in found[: max(limit, 0)]]
+        return [describe(kept.key, tuple(kept.entries)) for kept in found[: max(query["limit"], 0)]]
 
     async def conversations(
         self, *, user: str | All | None = ALL, after: ConversationInfo | None = None, limit: int = 50
@@ -139,9 +142,9 @@ class MemoryStore(Store):
 
         with self._lock:
             found = [
-                ConversationInfo(name or "", owner, len(turns), turns[-1].entries[-1].at)
-                for (owner, name), turns in self._conversations.items()
-                if user in (ALL, owner)
+                ConversationInfo(name, owner, len(turns), next(reversed(turns)).entries[-1].at)
+                for (owner, name, _), turns in self._groups.items()
+                if name is not None and user in (ALL, owner)
             ]
         rest = [info for info in found if after is None or place(info) < place(after)]
         return sorted(rest, key=place, reverse=True)[: max(limit, 0)]
@@ -166,7 +169,7 @@ class MemoryStore(Store):
     async def delete(
         self, *, user: str | None, conversation: str | None = None, run_id: str | None = None
     ) -> int:
-        return self._remove(self._owned(one_owner(user), conversation, run_id))
+        return self._remove(self._owned(one_owner(user), conversation, run_id), user)
 
     async def prune(self, older_than: timedelta) -> int:
         cutoff = time.time() - older_than.total_seconds()
@@ -182,24 +185,30 @@ class MemoryStore(Store):
                 and not is_held(self, ("run", kept.key.user, kept.key.run_id))
             )
 
-        return self._remove(kept for group in groups.values() if all(map(is_stale, group)) for kept in group)
+        stale = [kept for group in groups.values() if all(map(is_stale, group)) for kept in group]
+        return self._remove(stale, ALL)
 
-    def _remove(self, chosen: Iterable[_Kept]) -> int:
-        doomed = list(chosen)
+    def _remove(self, doomed: list[_Kept], user: str | All | None) -> int:
+        count = 0
         with self._lock:
-            count, children = len(self._runs), defaultdict(list)
-            for kept in self._runs.values():
-                children[kept.key.user, kept.key.parent].append(kept)
             for kept in doomed:
-                kept.deleted = True
-                doomed += children.pop((kept.key.user, kept.key.run_id), ())
-            self._runs = {owned: kept for owned, kept in self._runs.items() if not kept.deleted}
-            self._conversations = {
-                owned: left
-                for owned, turns in self._conversations.items()
-                if (left := [kept for kept in turns if not kept.deleted])
-            }
-            return count - len(self._runs)
+                if not kept.deleted:
+                    kept.deleted, key, count = True, kept.key, count + 1
+                    doomed += self._groups.get((key.user, None, key.run_id), ())
+                    _unlist(self._runs, key.user, key.run_id)
+                    _unlist(self._groups, _group_of(key), kept)
+        memos.forget(user)
+        return count
+
+
+def _group_of(key: RunKey) -> Group:
+    return key.user, key.conversation if key.parent is None else None, key.parent
+
+
+def _unlist(index: dict[Any, dict[Any, Any]], outer: object, inner: object) -> None:
+    del index[outer][inner]
+    if not index[outer]:
+        del index[outer]
 
 
 class _MemoryJournal(Journal):
@@ -240,3 +249,4 @@ class _MemoryJournal(Journal):
         finally:
             if self.hold:
                 self.hold.release()
+                memos.weigh(self._store, self)

@@ -22,6 +22,7 @@ from handspan.types.model import Usage
 from handspan.types.store import RunInfo, RunKey
 
 T = TypeVar("T")
+_TURNS = "conversation = ? AND owner = ? AND turn"
 
 
 class Summary(Data, frozen=True):
@@ -163,18 +164,31 @@ def find(connection: Connection, user: str | None, run_id: str) -> Row | None:
     return Row(decode(KEY, rows[0][0]), rows[0][1]) if rows else None
 
 
-def load_turns(connection: Connection, key: RunKey) -> list[Row]:
-    """The runs of this run's conversation, in order."""
-    turns: list[Row] = []
-    for id, turn, stored_key, entry in connection.run(
-        "SELECT id, turn, CASE WHEN sequence = 0 THEN key END, entry "
-        "FROM handspan_runs JOIN handspan_entries ON run = id "
-        "WHERE conversation = ? AND owner = ? AND turn IS NOT NULL ORDER BY turn, sequence",
-        label(key.conversation),
-        label(key.user),
+def load_turns(connection: Connection, key: RunKey, memo: dict[Any, Any]) -> list[Row]:
+    """The runs of this run's conversation, in order. They are shared with `memo`, so change only copies.
+
+    Whatever is added to a run that has ended changes its `updated`. While that stands, it is not read again.
+    """
+    names = (label(key.conversation), label(key.user))
+    turns: list[Row]
+    stamps, turns = memo.pop(load_turns, ([], []))
+    if turns:
+        sql = f"SELECT id, updated FROM handspan_runs WHERE {_TURNS} <= ? ORDER BY turn"
+        if connection.run(sql, *names, turns[-1].turn) != stamps:
+            stamps, turns = [], []
+    ended = len(turns)
+    for id, turn, updated, stored_key, entry in connection.run(
+        "SELECT id, turn, updated, CASE WHEN sequence = 0 THEN key END, entry "
+        f"FROM handspan_runs JOIN handspan_entries ON run = id WHERE {_TURNS} > ? ORDER BY turn, sequence",
+        *names,
+        turns[-1].turn if turns else 0,
     ):
         if stored_key:
             turns.append(Row(decode(KEY, stored_key), id, turn=turn))
+            stamps.append((id, updated))
         turns[-1].entries.append(decode(ENTRY, entry))
         turns[-1].written += 1
+    while ended < len(turns) - 1 and status_of(turns[ended].entries) != "running":  # the last may go on
+        ended += 1
+    memo[load_turns] = stamps[:ended], turns[:ended]
     return turns

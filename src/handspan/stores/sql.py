@@ -13,6 +13,7 @@ from typing import Any
 import msgspec
 
 from handspan.core.state import describe
+from handspan.stores import memos
 from handspan.stores.connection import Connection
 from handspan.stores.holds import is_turn, one_owner
 from handspan.stores.journal import SqlJournal, lock_number
@@ -37,6 +38,7 @@ from handspan.types.store import (
     Journal,
     RunInfo,
     RunKey,
+    RunQuery,
     Store,
     StoredRun,
     ToolStats,
@@ -73,33 +75,28 @@ class SqlStore(Store):
 
         return await self._queries.submit(read)
 
-    async def runs(
-        self,
-        *,
-        user: str | All | None = ALL,
-        conversation: str | None = None,
-        parent: str | None = None,
-        run_id: str | None = None,
-        status: str | None = None,
-        agent: str | None = None,
-        search: str | None = None,
-        after: RunInfo | None = None,
-        limit: int = 50,
-    ) -> list[RunInfo]:
-        where = _matching(user, run_id, conversation, status, agent, indexed=parent is None)
+    async def _runs_for(self, query: RunQuery) -> list[RunInfo]:
+        run_id, conversation = query.get("run_id"), query.get("conversation")
+        parent, prefix = query.get("parent"), query.get("id_prefix")
+        indexed = parent is None and not prefix
+        where = _matching(
+            query["user"], run_id, conversation, query.get("status"), query.get("agent"), indexed
+        )
         if parent is not None:
             where.append(("parent IN (SELECT id FROM handspan_runs WHERE run_id = ?)", label(parent)))
         else:
             where.append(("parent IS NULL",))
-        if search:
+        if prefix:
+            where.append(("run_id >= ? AND run_id < ?", label(prefix), label(prefix) + "\U0010ffff"))
+        if search := query.get("search"):
             pattern = re.sub(r"[%_!]", r"!\g<0>", plain(search[:2000].casefold()))
             where.append(("words LIKE ? ESCAPE '!'", f"%{pattern}%"))
-        if after:
+        if after := query.get("after"):
             place = (after.started, label(after.run_id), label(after.user))
             where.append(("started <= ? AND (started, run_id, owner) < (?, ?, ?)", after.started, *place))
-        few = bool(conversation or run_id)
+        few = bool(conversation or run_id or prefix)
         return await self._queries.submit(
-            lambda connection: [summary.priced() for summary in _summaries(connection, where, limit, few)]
+            lambda connection: [each.priced() for each in _summaries(connection, where, query["limit"], few)]
         )
 
     async def pending(self, *, user: str | All | None = ALL) -> list[Waiting]:
@@ -145,7 +142,7 @@ class SqlStore(Store):
     ) -> int:
         where = _matching(one_owner(user), run_id, conversation)
         return await self._remove(
-            lambda connection: [id for (id,) in _select(connection, "id", where)], where
+            lambda connection: [id for (id,) in _select(connection, "id", where)], where, user
         )
 
     async def prune(self, older_than: timedelta) -> int:
@@ -165,9 +162,11 @@ class SqlStore(Store):
             }
             return [id for id, owner, conversation, *_ in stale if (owner, conversation or id) not in live]
 
-        return await self._remove(choose, [("posted < ?", cutoff)])
+        return await self._remove(choose, [("posted < ?", cutoff)], ALL)
 
-    async def _remove(self, choose: Callable[[Connection], list[int]], requests: Where) -> int:
+    async def _remove(
+        self, choose: Callable[[Connection], list[int]], requests: Where, user: str | All | None
+    ) -> int:
         def remove(connection: Connection) -> int:
             conditions, values = _joined(requests)
             with connection.wiping():
@@ -178,7 +177,7 @@ class SqlStore(Store):
                 connection.run("COMMIT")
             return removed
 
-        return await self._queries.submit(remove)
+        return await self._queries.submit(remove, then=partial(memos.forget, user))
 
     async def export(self, user: str | None) -> dict[str, Any]:
         rows = await self._query("SELECT request FROM handspan_inbox WHERE owner = ?", label(one_owner(user)))
@@ -186,7 +185,7 @@ class SqlStore(Store):
         return await super().export(user) | ({"queued": queued} if queued else {})
 
     async def earlier(self, key: RunKey) -> list[Entry]:
-        turns = await self._queries.submit(partial(load_turns, key=key)) if is_turn(key) else []
+        turns = await self._queries.submit(partial(load_turns, key=key, memo={})) if is_turn(key) else []
         return [entry for row in takewhile(lambda row: row.key != key, turns) for entry in row.entries]
 
     async def post(self, key: RunKey, request: object) -> str:

@@ -1,7 +1,6 @@
 """The activity that drives a run, through the same `run` and `resume` as any other caller."""
 
 import asyncio
-from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
@@ -15,12 +14,11 @@ from handspan.runtime.secrets import redact
 from handspan.temporal import workflow
 from handspan.temporal.client import Client
 from handspan.temporal.workflow import Outcome, Request, RunWorkflow
+from handspan.types.context import MakeDeps
 from handspan.types.errors import ConfigError, ConversationBusy, RunError, RunNotFound, StoreError
 
-DepsFunction = Callable[[str | None, str | None], Any]
 
-
-def make_worker(client: Client, *, deps: DepsFunction | None = None, **options: Any) -> Worker:
+def make_worker(client: Client, *, deps: MakeDeps | None = None, **options: Any) -> Worker:
     """A Temporal worker for the client's agent and task queue. `options` go to Temporal's `Worker`."""
     activities = _Activities(client, deps)
     defaults: dict[str, Any] = {
@@ -40,7 +38,7 @@ def make_worker(client: Client, *, deps: DepsFunction | None = None, **options: 
 
 
 class _Activities:
-    def __init__(self, client: Client, deps: DepsFunction | None) -> None:
+    def __init__(self, client: Client, deps: MakeDeps | None) -> None:
         self._agent = client.agent
         self._store = client.store
         self._deps = deps

@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 
 import msgspec
 
+from handspan.tools.values import as_data
 from handspan.types.errors import BadTool, InvalidArguments
 
 MAX_PROBLEMS = 10
@@ -26,7 +27,7 @@ class SchemaValidator:
         if not self._compiled.is_valid(arguments):
             raise invalid(self.problems(arguments), self._schema)
         # The tool may change its copy; the history must stay as it is.
-        copied: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(arguments))
+        copied: dict[str, Any] = as_data(arguments)
         return copied
 
     def problems(self, value: Any) -> Iterable[tuple[Iterable[str | int], str]]:

@@ -13,6 +13,7 @@ from typing import Annotated, Any, NotRequired, Required, Union
 import msgspec
 import typing_extensions
 
+from handspan.runtime.collector import parse_in_one_go
 from handspan.tools.docstring import read_docstring
 from handspan.tools.schema import invalid
 from handspan.types.context import Context
@@ -55,7 +56,9 @@ class Signature:
     def validate(self, arguments: dict[str, Any]) -> dict[str, Any]:
         try:
             # Going through JSON gives the tool its own copy, and lets strict models take dates as text.
-            valid: dict[str, Any] = self._adapter.validator.validate_json(msgspec.json.encode(arguments))
+            valid: dict[str, Any] = parse_in_one_go(
+                self._adapter.validator.validate_json, msgspec.json.encode(arguments)
+            )
         except ValueError as error:
             raise invalid(problems_of(error), self.schema) from None
         for name, value in arguments.items():

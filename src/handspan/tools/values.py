@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from handspan.runtime.collector import parse_in_one_go
 from handspan.runtime.secrets import MASK
 from handspan.types.messages import Media
 
@@ -23,6 +24,11 @@ def to_text(value: Any) -> str:
         return _encoder.encode(value).decode()
     except Exception:  # cycles, odd keys, lone surrogates, a hook that raised
         return _encoder.encode(_tamed(value, ())).decode()
+
+
+def as_data(value: Any) -> Any:
+    """A copy as JSON data, which shares nothing with the value."""
+    return well_formed(value) if type(value) is str else parse_in_one_go(msgspec.json.decode, to_text(value))
 
 
 def well_formed(text: str) -> str:

@@ -1,6 +1,7 @@
 """What the application tells a tool. The model never sees or sets it."""
 
 import hashlib
+from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, cast
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from handspan.core.loop import Run
 
 Deps = TypeVar("Deps", default=Any)
+MakeDeps = Callable[[str | None, str | None], Any]  # (user, conversation) -> deps
 
 
 class Spans(list[Span]):

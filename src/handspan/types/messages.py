@@ -76,10 +76,10 @@ class Call(Data, frozen=True):
         return cls(id, name, value)
 
 
-def too_deep(data: Any) -> bool:
+def too_deep(data: Any, levels: int = MAX_ARGUMENT_DEPTH) -> bool:
     """`data` is decoded JSON, where all that an object refers to is its items."""
     level = [data]
-    for _ in range(MAX_ARGUMENT_DEPTH + 1):
+    for _ in range(levels + 1):
         level = gc.get_referents(*level)
         if not level:
             return False

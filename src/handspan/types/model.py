@@ -69,8 +69,8 @@ class Sink(Protocol):
 class Request(msgspec.Struct, frozen=True):
     """One model turn. Change a copy, with `msgspec.structs.replace`.
 
-    `memo` lasts for the run. `messages` and `tools` mostly hold the same objects from turn to turn, so a
-    model can keep their encoded forms there, checked by identity.
+    `memo` lasts for the run, and `lasting_memo` perhaps for the conversation. `messages` mostly holds
+    the same objects from turn to turn, so a model can keep their encoded forms there, checked by identity.
     """
 
     messages: Sequence[ModelMessage]
@@ -81,6 +81,7 @@ class Request(msgspec.Struct, frozen=True):
     sink: Sink | None = None  # set when the reply should stream
     memo: dict[Any, Any] = {}
     summarising: bool = False  # no turn of the conversation, but a request to shorten it
+    lasting_memo: dict[Any, Any] = {}
 
 
 class Reply(Data, frozen=True):

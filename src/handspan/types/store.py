@@ -4,7 +4,7 @@ import enum
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict, Unpack
 
 import msgspec
 
@@ -89,6 +89,19 @@ class ToolStats(Data, frozen=True):
     max_seconds: float
 
 
+class RunQuery(TypedDict, total=False):
+    user: str | All | None
+    conversation: str | None
+    parent: str | None
+    run_id: str | None
+    id_prefix: str | None  # of an id of up to 200 printable characters; unlike `search`, it is indexed
+    status: str | None
+    agent: str | None
+    search: str | None  # in the prompt's start and the id
+    after: RunInfo | None
+    limit: int
+
+
 class Journal(ABC):
     """One run, held by one driver until `close`. The driver appends to `entries`, and `flush` saves them."""
 
@@ -96,6 +109,7 @@ class Journal(ABC):
     entries: list[Entry]
     earlier: Sequence[Entry] = ()  # of the conversation's runs before this one, in order
     latest: bool = True  # no later run in the conversation
+    memo: dict[Any, Any] | None = None  # it may last from turn to turn of the conversation
 
     @abstractmethod
     async def flush(self) -> None:
@@ -138,21 +152,16 @@ class Store(ABC):
     async def earlier(self, key: RunKey) -> list[Entry]:
         """The entries of the turns before this one, read without holding their conversation."""
 
+    async def runs(self, **query: Unpack[RunQuery]) -> list[RunInfo]:
+        """List top-level runs, or those under `parent`: by default the newest 50, of every user."""
+        if unknown := query.keys() - RunQuery.__optional_keys__:
+            raise TypeError(
+                f"runs() takes no {min(unknown)!r}. It takes: {', '.join(RunQuery.__annotations__)}."
+            )
+        return await self._runs_for({"user": ALL, "limit": 50, **query})
+
     @abstractmethod
-    async def runs(
-        self,
-        *,
-        user: str | All | None = ALL,
-        conversation: str | None = None,
-        parent: str | None = None,
-        run_id: str | None = None,
-        status: str | None = None,
-        agent: str | None = None,
-        search: str | None = None,
-        after: RunInfo | None = None,
-        limit: int = 50,
-    ) -> list[RunInfo]:
-        """List top-level runs, or those under `parent`. `search` looks in the prompt and the id."""
+    async def _runs_for(self, query: RunQuery) -> list[RunInfo]: ...
 
     @abstractmethod
     async def conversations(

@@ -18,9 +18,10 @@ from handspan.server.app import MAX_RUNS, App, routes_of
 from handspan.server.disclosure import Disclosure
 from handspan.server.guard import USER, Guard
 from handspan.server.http import Refusal, not_found, query, reply
-from handspan.server.runner import MakeDeps, Runner
+from handspan.server.runner import Runner
 from handspan.server.wire import Text
 from handspan.stores import ALL, Store, get_store
+from handspan.types.context import MakeDeps
 from handspan.types.errors import StoreError
 from handspan.viewer.tree import load_tree
 

@@ -10,6 +10,7 @@ import msgspec
 from handspan.models.providers import IMAGES_AND_PDF
 from handspan.net.fetch import MAX_BYTES, FetchError, Reply, Request, fetch
 from handspan.net.waits import asked_wait
+from handspan.runtime.collector import parse_in_one_go
 from handspan.runtime.secrets import MASK, MIN_LENGTH, redact
 from handspan.sources.direct import DirectTool
 from handspan.sources.http.encodings import is_json
@@ -190,6 +191,6 @@ _decoder = msgspec.json.Decoder(float_hook=_exact)
 
 def _decoded(text: str) -> Any:
     try:
-        return _decoder.decode(text)
+        return parse_in_one_go(_decoder.decode, text)
     except (ValueError, ArithmeticError, RecursionError):
         return _NOT_JSON

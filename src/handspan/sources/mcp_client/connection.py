@@ -17,7 +17,9 @@ from mcp import Client
 from handspan.runtime.background import drain
 from handspan.runtime.secrets import redact
 from handspan.runtime.sync import wait
-from handspan.sources.mcp_client.transports import STATUSES, Http, Stdio
+from handspan.sources.mcp_client.http import Http
+from handspan.sources.mcp_client.stdio import Stdio
+from handspan.sources.mcp_client.transports import STATUSES
 from handspan.types.errors import ConfigError
 
 CLOSE_SECONDS = 15.0  # more than the SDK's own steps, from closing the input to killing, add up to

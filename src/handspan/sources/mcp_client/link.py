@@ -16,7 +16,9 @@ from handspan.runtime.secrets import redact
 from handspan.runtime.sync import submit
 from handspan.sources.mcp_client.connection import CLOSE_SECONDS, Connection
 from handspan.sources.mcp_client.content import to_value
-from handspan.sources.mcp_client.transports import STATUSES, Http, Stdio, log, too_long
+from handspan.sources.mcp_client.http import Http
+from handspan.sources.mcp_client.stdio import Stdio
+from handspan.sources.mcp_client.transports import STATUSES, log, too_long
 from handspan.tools.base import Effect
 from handspan.types.errors import ConfigError, OutcomeUnknown, ToolError, Unavailable
 
