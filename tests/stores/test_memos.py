@@ -4,7 +4,7 @@ import gc
 import weakref
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from handspan import Agent, OutcomeUnknown, tool
@@ -71,6 +71,7 @@ ACTIONS = ["hello", *PROMPTS, "crash", "approve", "settle", "delete"]
 
 
 @settings(max_examples=20)
+@example(steps=[(True, "pay", 1), (True, "hello", 1), (False, "settle", 3)])
 @given(
     steps=st.lists(
         st.tuples(st.booleans(), st.sampled_from(ACTIONS), st.integers(0, 9)), min_size=4, max_size=12
