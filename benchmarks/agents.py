@@ -1,11 +1,8 @@
-"""An agent for each feature, built when it is asked for by name, so that a command can load it too.
-
-Run as a module, this is the MCP server of one of them.
-"""
+"""An agent for each feature, built when it is asked for by name, so that a command can load it too."""
 
 import os
-import sys
 
+from benchmarks.frameworks import MCP_SERVER
 from handspan import Agent, Limits, sources, tool
 
 
@@ -75,7 +72,7 @@ PARTS = {
     "saving": saving_parts,
     "approving": lambda: saving_parts(approval=True),
     "typed": typed_parts,
-    "mcp": lambda: {"tools": [sources.mcp(sys.executable, ["-m", "benchmarks.agents"])]},
+    "mcp": lambda: {"tools": [sources.mcp(**MCP_SERVER)]},
     "openapi": openapi_parts,
     "few_tools": lambda: searching(20),
     "many_tools": lambda: searching(2000),
@@ -87,11 +84,3 @@ def __getattr__(name):
     if name not in PARTS:
         raise AttributeError(name)
     return Agent("openai-chat:gpt-4.1-mini", limits=Limits(steps=5000), **PARTS[name]())
-
-
-if __name__ == "__main__":
-    from mcp.server import MCPServer
-
-    server = MCPServer("pages")
-    server.tool(structured_output=False)(text)
-    server.run()

@@ -3,6 +3,10 @@
 A class lacks a method where this benchmark does not drive that feature in that framework.
 """
 
+import sys
+
+MCP_SERVER = {"command": sys.executable, "args": ["-m", "benchmarks.mcp_server"]}
+
 
 def sdk_client(url):
     import openai
@@ -45,6 +49,11 @@ class Handspan:
 
     async def stored(self, prompt):
         return (await self.agent.run(prompt, conversation="c")).output
+
+    async def connect_mcp(self):
+        from handspan.sources import mcp
+
+        self.agent = self.agent.replace(tools=[mcp(**MCP_SERVER)])
 
 
 class Agno:
@@ -94,6 +103,12 @@ class Agno:
     async def stored(self, prompt):
         return (await self.agent.arun(prompt, session_id="c")).content
 
+    async def connect_mcp(self):
+        from agno.tools.mcp import MCPTools
+        from mcp import StdioServerParameters
+
+        self.agent.tools = [await MCPTools(server_params=StdioServerParameters(**MCP_SERVER)).__aenter__()]
+
 
 class PydanticAI:
     def __init__(self, url, functions, output=None, approval=False, database=None):
@@ -104,7 +119,7 @@ class PydanticAI:
 
         provider = OpenAIProvider(openai_client=sdk_client(url))
         profile = ModelProfile(supports_json_schema_output=True) if output else None
-        self.limits = UsageLimits(request_limit=None)
+        self.options = {"usage_limits": UsageLimits(request_limit=None)}
         self.agent = Agent(
             OpenAIChatModel("scripted", provider=provider, profile=profile),
             name="scripted",
@@ -113,7 +128,7 @@ class PydanticAI:
         )
 
     async def run(self, prompt, **options):
-        return (await self.agent.run(prompt, usage_limits=self.limits, **options)).output
+        return (await self.agent.run(prompt, **self.options, **options)).output
 
     typed = run
 
@@ -141,6 +156,12 @@ class PydanticAI:
             for each in history
         ]
         return await self.run(prompt, message_history=messages)
+
+    async def connect_mcp(self):
+        from fastmcp.client.transports import StdioTransport
+        from pydantic_ai.mcp import MCPToolset
+
+        self.options["toolsets"] = [await MCPToolset(StdioTransport(**MCP_SERVER)).__aenter__()]
 
 
 class OpenAIAgents:
@@ -179,6 +200,11 @@ class OpenAIAgents:
     async def with_history(self, prompt, history):
         return await self.run([*history, {"role": "user", "content": prompt}])
 
+    async def connect_mcp(self):
+        from agents.mcp import MCPServerStdio
+
+        self.agent.mcp_servers = [await MCPServerStdio(MCP_SERVER, cache_tools_list=True).__aenter__()]
+
 
 class Strands:
     def __init__(self, url, functions):
@@ -186,12 +212,12 @@ class Strands:
         from strands.agent.conversation_manager import NullConversationManager
         from strands.models.openai import OpenAIModel
 
-        client, tools = sdk_client(url), [strands.tool(function) for function in functions]
+        client, self.tools = sdk_client(url), [strands.tool(function) for function in functions]
         models = [OpenAIModel(client=client, model_id="scripted", stream=bool(streams)) for streams in (0, 1)]
         # One of its agents is one conversation.
         self.new_agent = lambda streams=False, **options: strands.Agent(
             models[streams],
-            tools=tools,
+            tools=self.tools,
             callback_handler=None,
             conversation_manager=NullConversationManager(),
             **options,
@@ -207,6 +233,42 @@ class Strands:
         messages = [{"role": each["role"], "content": [{"text": each["content"]}]} for each in history]
         return await self.run(prompt, messages=messages)
 
+    async def connect_mcp(self):
+        from mcp import StdioServerParameters, stdio_client
+        from strands.tools.mcp import MCPClient
+
+        self.tools = (
+            MCPClient(lambda: stdio_client(StdioServerParameters(**MCP_SERVER))).start().list_tools_sync()
+        )
+
+
+class BareLoop:
+    """The floor: the same requests, with no validation, policy or record."""
+
+    def __init__(self, url, functions):
+        self.url, self.session = f"{url}/chat/completions", None
+        self.functions = {function.__name__: function for function in functions}
+        self.tools = [{"type": "function", "function": {"name": name}} for name in self.functions]
+
+    async def run(self, prompt):
+        import aiohttp
+        from msgspec import json
+
+        self.session = self.session or aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
+        body = {"model": "scripted", "messages": [{"role": "user", "content": prompt}], "tools": self.tools}
+        while True:
+            async with self.session.post(self.url, data=json.encode(body)) as response:
+                message = json.decode(await response.read())["choices"][0]["message"]
+            if "tool_calls" not in message:
+                return message["content"]
+            body["messages"].append(message)
+            for call in message["tool_calls"]:
+                result = self.functions[call["function"]["name"]](
+                    **json.decode(call["function"]["arguments"])
+                )
+                text = result if isinstance(result, str) else await result
+                body["messages"].append({"role": "tool", "tool_call_id": call["id"], "content": text})
+
 
 FRAMEWORKS = {
     "handspan": Handspan,
@@ -214,4 +276,5 @@ FRAMEWORKS = {
     "Pydantic AI": PydanticAI,
     "OpenAI Agents": OpenAIAgents,
     "Strands": Strands,
+    "Bare loop": BareLoop,
 }

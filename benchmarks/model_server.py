@@ -46,6 +46,8 @@ def plan(body):
         wanted = [("search", {"query": f"topic {done}", "limit": 3})] if done < count else []
     elif not done:
         wanted = first_calls(kind, count)
+    elif kind == "text":  # so that a failed call does not pass for a result
+        words.append(f", {'read' if 'lorem ipsum' in str(turns[-1]['content'])[:99] else 'not read'}")
     calls = [
         {
             "index": index,

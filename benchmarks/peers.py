@@ -123,7 +123,7 @@ def main():
     from benchmarks.model_server import model_server
 
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--only", default="", help="run the jobs whose names hold this text")
     parser.add_argument("--chart", type=Path)
     options = parser.parse_args()
@@ -135,11 +135,14 @@ def main():
     with model_server() as url:
         for workload in (name for name in (COLD, *WORKLOADS) if options.only.lower() in name.lower()):
             times = measure(workload, workers, url, options.rounds)
-            ratios[workload] = min(ms for name, ms in times.items() if name != "handspan") / times["handspan"]
+            best = min(ms for name, ms in times.items() if name not in ("handspan", "Bare loop"))
+            ratios[workload] = best / times["handspan"]
             cells = [
                 f"{times[name]:,.{2 * (times[name] < 100)}f}" if name in times else "" for name in FRAMEWORKS
             ]
             print(f"| {workload} | {' | '.join(cells)} | {ratios[workload]:.1f} |", flush=True)
+    for worker in workers.values():  # a clean exit would have each peer complain of its open connections
+        worker.submit(os._exit, 0).exception()
     if options.chart:
         options.chart.write_text(chart(ratios))
 

@@ -147,6 +147,39 @@ def stored(turns):
     return set_up
 
 
+def late_turn(turns):
+    """Each sample adds turns, and most to the fastest framework's conversation."""
+
+    def set_up(build):
+        folder, earlier = tempfile.TemporaryDirectory(), itertools.count()
+        agent = build([], database=str(Path(folder.name, "runs.db")))
+
+        async def once(folder=folder):  # which keeps the folder
+            for turn in earlier:
+                assert (await agent.stored("calls 0")).startswith(f"{2 * turn + 1} messages")
+                if turn >= turns:
+                    return
+
+        return once
+
+    return set_up
+
+
+def over_mcp(size):
+    def set_up(build):
+        agent, connected = build([]), []
+
+        async def once():
+            if not connected:
+                connected.append(await agent.connect_mcp())
+            answer = await agent.run(f"text {size}")
+            assert answer.startswith("3 messages") and answer.endswith(", read"), answer
+
+        return once
+
+    return set_up
+
+
 # name: (the method that a framework needs, the set-up)
 WORKLOADS = {
     "One call": ("run", calls(1)),
@@ -163,4 +196,7 @@ WORKLOADS = {
     "Approval and resume": ("approve", approval),
     "History of 1,000 turns": ("with_history", history(1000)),
     "100 turns on SQLite": ("stored", stored(100)),
+    "A turn after 1,000 on SQLite": ("stored", late_turn(1000)),
+    "One MCP call": ("connect_mcp", over_mcp(1000)),
+    "MCP result of 3 MB": ("connect_mcp", over_mcp(3_000_000)),
 }
