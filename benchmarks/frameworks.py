@@ -269,6 +269,15 @@ class BareLoop:
                 text = result if isinstance(result, str) else await result
                 body["messages"].append({"role": "tool", "tool_call_id": call["id"], "content": text})
 
+    async def connect_mcp(self):
+        from mcp import Client, StdioServerParameters
+
+        async def text(**arguments):
+            return (await client.call_tool("text", arguments)).content[0].text[:20_000]  # handspan's cap
+
+        client = await Client(StdioServerParameters(**MCP_SERVER)).__aenter__()
+        self.functions = {"text": text}
+
 
 FRAMEWORKS = {
     "handspan": Handspan,

@@ -22,6 +22,7 @@ from aiohttp import web
 encode = msgspec.json.encode
 USAGE = {"prompt_tokens": 100, "completion_tokens": 10, "total_tokens": 110}
 ENVELOPE = {"id": "chatcmpl-1", "created": 1, "model": "scripted"}
+PIECE = 23  # characters of arguments in a delta
 chance = random.Random(0)
 
 
@@ -68,6 +69,13 @@ def first_calls(kind, count):
     return [(kind, {"query": f"look up {count}"} if kind == "search_tools" else {"size": count})]
 
 
+def in_pieces(call):
+    arguments = call["function"]["arguments"]
+    yield call | {"function": call["function"] | {"arguments": ""}}
+    for at in range(0, len(arguments), PIECE):
+        yield {"index": call["index"], "function": {"arguments": arguments[at : at + PIECE]}}
+
+
 def event(**fields):
     return b"data: %b\n\n" % encode(ENVELOPE | {"object": "chat.completion.chunk"} | fields)
 
@@ -83,7 +91,8 @@ async def complete(request):
         )
     finish = "tool_calls" if calls else "stop"
     if body.get("stream"):
-        deltas = [{"tool_calls": [call]} for call in calls] + [{"content": word} for word in words]
+        deltas = [{"tool_calls": [piece]} for call in calls for piece in in_pieces(call)]
+        deltas += [{"content": word} for word in words]
         events = [event(choices=[{"index": 0, "delta": delta}]) for delta in [{"role": "assistant"}, *deltas]]
         if fault != "cut":
             events.append(event(choices=[{"index": 0, "delta": {}, "finish_reason": finish}]))

@@ -1,6 +1,8 @@
 import asyncio
+import gc
 import json
 import threading
+import weakref
 
 import pytest
 
@@ -381,3 +383,26 @@ async def test_another_agent_cannot_drive_a_run():
     await shop.run("go", run_id="r")
     with pytest.raises(RunNotFound, match="'shop'"):
         await shop.replace(name="other").resume("r")
+
+
+@pytest.mark.parametrize("streams", [False, True])
+async def test_a_finished_run_lets_go_of_its_deps_at_once(streams):
+    async def look():
+        return "found"
+
+    agent, deps = Agent(ScriptedModel(call("look"), "ok"), tools=[look]), threading.Event()
+    agent.model.requests = type("Forgetful", (list,), {"append": lambda self, _: list.append(self, None)})()
+    probe = weakref.ref(deps)
+    gc.disable()
+    try:
+        if streams:
+            async with agent.stream("go", deps=deps) as run:
+                result = await run.result()
+            del run
+        else:
+            result = await agent.run("go", deps=deps)
+        del deps
+        await asyncio.sleep(0)
+        assert result.output == "ok" and probe() is None
+    finally:
+        gc.enable()

@@ -1,12 +1,14 @@
 """Shows a run at the terminal as it happens, and asks for approvals."""
 
 import contextlib
+import json
 import logging
 import shlex
 import sys
 from typing import Any
 
 import click
+import msgspec
 
 from handspan import cli
 from handspan.agent import Agent
@@ -97,9 +99,7 @@ class Display:
 
 
 def printable_json(value: Any) -> str:
-    import json
-
-    text = json.dumps(value, ensure_ascii=False, indent=2)
+    text = msgspec.json.format(to_text([value])[1:-1])
     return text if printable(text) == text else json.dumps(value, indent=2)
 
 

@@ -128,7 +128,9 @@ def _is_open(run: "Run", decision: Decision, is_waiting: bool) -> bool:
 
 
 def _had_approver(run: "Run", id: str) -> bool:
-    return any(each.id == id and each.needs_approver for group in run.state.asked.values() for each in group)
+    asked = run.state.asked
+    groups = [asked[id]] if id in asked else asked.values()  # a sub-agent's call is under its caller's id
+    return any(each.id == id and each.needs_approver for group in groups for each in group)
 
 
 async def _check_decider(run: "Run", call: Call, decision: Decision) -> None:

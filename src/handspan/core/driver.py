@@ -87,6 +87,9 @@ class Driver:
             for pending in result.pending:
                 run.emit(ApprovalNeeded(pending, result.run_id))
             run.emit(RunFinished(result))
+        # With no cycle left, the run and its deps are freed now, and not at the collector's next search.
+        del run.ctx
+        run.emit = self.on_accept = None
         return result
 
     async def decide(self) -> None:

@@ -49,7 +49,8 @@ class Turn:
                     raise
         if reply.stop == "again":
             self.reset()
-        for id in [id for id, (passage, _) in self.early.items() if passage.call not in reply.message.calls]:
+        asked = {call.id: call for call in reply.message.calls}
+        for id in [id for id, (passage, _) in self.early.items() if passage.call != asked.get(id)]:
             self._drop(id)
         run.record(Replied(reply, time.perf_counter() - began, self.closing))
         if run.parent:

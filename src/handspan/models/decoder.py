@@ -141,8 +141,7 @@ class Decoder(ABC):
             text = "".join(call.pieces)
             call.pieces = [text]
             call.credit -= len(text)
-            parsed = self._parse(call, text)
-            if parsed.problem is None:
+            if _is_whole(text) and (parsed := self._parse(call, text)).problem is None:
                 call.call = parsed
                 self._announce()
 
@@ -218,6 +217,15 @@ class Decoder(ABC):
         if found:
             self.add_text = lambda text: None  # type: ignore[method-assign]
         return text[:end]
+
+
+def _is_whole(text: str) -> bool:
+    """Several times quicker than decoding, as it builds nothing."""
+    try:
+        msgspec.json.decode(text, type=msgspec.Raw)
+    except (msgspec.DecodeError, RecursionError, UnicodeError):
+        return False
+    return True
 
 
 def _mended(data: bytes, error: msgspec.DecodeError) -> bytes:
