@@ -9,6 +9,7 @@ take turns within each round, and the median of the rounds is shown.
 import asyncio
 import itertools
 import multiprocessing
+import os
 import re
 import statistics
 import sys
@@ -71,6 +72,9 @@ async def measure(url, rounds):
         )
         for format in FORMATS
     }
+    os.environ.update(AWS_ACCESS_KEY_ID="AKIDEXAMPLE", AWS_SECRET_ACCESS_KEY=KEY, AWS_REGION="us-east-1")
+    signed = get_model(f"bedrock:{MODELS['bedrock']}", base_url=url, api_key="")
+    agents["bedrock, signed"] = agents["bedrock"].replace(model=signed)
     for run, (steps, runs) in itertools.product((Agent.run, streamed), RUNS_A_ROUND.items()):
         times = {format: [] for format in agents}
         for _ in range(rounds + 1):
@@ -78,7 +82,7 @@ async def measure(url, rounds):
                 times[format].append(await cpu_ms(run, agent, steps, runs))
         for format, (_warm_up, *each) in times.items():
             ratio = statistics.median(a / b for a, b in zip(each, times["openai-chat"][1:], strict=True))
-            case = f"{run.__name__:<8} {steps:>3} steps  {format:<12}"
+            case = f"{run.__name__:<8} {steps:>3} steps  {format:<16}"
             print(f"{case} {statistics.median(each):8.2f} ms  {ratio:.2f} times")
 
 

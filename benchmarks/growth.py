@@ -12,7 +12,7 @@ import tempfile
 import tracemalloc
 
 from benchmarks import workloads
-from benchmarks.frameworks import Handspan
+from benchmarks.frameworks import BareLoop, Handspan
 from benchmarks.model_server import model_server
 from benchmarks.peers import event_loop, repeat
 
@@ -40,14 +40,14 @@ class Blocking(Handspan):
 
 EVERY_WAY = {"async": Handspan, "stream": Streamed, "sync": Blocking}
 JOBS = {
-    "Steps": (workloads.calls, 50, EVERY_WAY),
+    "Steps": (workloads.calls, 50, EVERY_WAY | {"bare loop": BareLoop}),
     "Tools": (lambda count: workloads.calls(1, tools=count), 12, EVERY_WAY),
     "Rows of arguments": (workloads.nested_arguments, 2000, EVERY_WAY),
     "Rows of typed output": (workloads.typed, 2000, EVERY_WAY),
     "Characters of result": (lambda chars: workloads.calls(1, chars=chars), 1_000_000, EVERY_WAY),
     "Deltas": (workloads.stream, 2000, {"stream": Handspan, "sync": Blocking}),
     "Turns of history": (workloads.history, 1000, {"async": Handspan}),
-    "Runs at once": (workloads.at_once, 300, {"async": Handspan, "stream": Streamed}),
+    "Runs at once": (workloads.at_once, 300, {"async": Handspan, "stream": Streamed, "bare loop": BareLoop}),
 }
 
 
@@ -63,7 +63,6 @@ def cost(set_up, way, url):
 
 
 def start_up_ms(*arguments):
-
     def once():
         before = resource.getrusage(resource.RUSAGE_CHILDREN)
         subprocess.run(
@@ -76,7 +75,6 @@ def start_up_ms(*arguments):
 
 
 def main():
-
     with model_server() as url, tempfile.TemporaryDirectory() as folder:
         print("| Job | Size | Way | CPU ms | CPU at 10 times | Memory at 10 times |\n" + "| --- " * 6 + "|")
         for name, (make, size, ways) in JOBS.items():

@@ -176,6 +176,21 @@ def conversation_row(turns, store):
     return [*times, None if store == "memory" else through_command("plain", "calls 1", store, f"{turns}-0")]
 
 
+def chat_row(turns, store):
+    """A turn from an OpenAI client, which sends its whole history each time."""
+
+    def job():
+        messages.append({"role": "user", "content": "calls 1"})
+        messages.append(post(f"{url}/v1/chat/completions", {"messages": messages})["choices"][0]["message"])
+        assert messages[-1]["content"].startswith(f"{2 * len(messages) - 1} messages")
+
+    messages = []
+    with running("serve", "-a", "benchmarks.agents:plain", "--store", store) as (process, url):
+        for _ in range(turns):
+            job()
+        return [None, None, None, server_ms(process, job), None]
+
+
 def show(name, rows):
     def cell(small, large):
         return "" if small is None else f"{small:,.{(small < 10) + (small < 1)}f}, {large:,.{large < 10:d}f}"
@@ -196,6 +211,8 @@ def main():
         for number, (name, sizes) in enumerate(FEATURES.items()):
             if only in name.lower():
                 show(name, [feature_row(*size, f"sqlite:///{folder}/{number}.db") for size in sizes])
+        if only in (name := "An OpenAI client's turn, after 10, 1,000").lower():
+            show(name, [chat_row(turns, f"sqlite:///{folder}/chat.db") for turns in TURNS])
         stores = {"memory": "memory", "SQLite": f"sqlite:///{folder}/turns.db", "Postgres": None}
         for kind, store in stores.items():
             name = f"A turn on {kind}, after 10, 1,000"

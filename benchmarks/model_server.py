@@ -14,6 +14,7 @@ For a tool that calls a service, GET /pages/N answers with N rows.
 import contextlib
 import multiprocessing
 import random
+import resource
 import socket
 
 import msgspec
@@ -119,7 +120,9 @@ def serve(listener):
 
 @contextlib.contextmanager
 def model_server():
-    """Yield the base URL."""
+    """Yield the base URL. This process, and those that it starts, may then open thousands of sockets."""
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 10_240) if most > 0 else 10_240, most))
     with socket.create_server(("127.0.0.1", 0), backlog=8192) as listener:
         process = multiprocessing.get_context("spawn").Process(target=serve, args=(listener,), daemon=True)
         process.start()

@@ -13,7 +13,6 @@ import inspect
 import logging
 import multiprocessing
 import os
-import resource
 import statistics
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -36,7 +35,6 @@ NO_TELEMETRY = {
 
 @functools.cache
 def event_loop():
-    resource.setrlimit(resource.RLIMIT_NOFILE, (4096, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
     logging.getLogger("asyncio").disabled = True  # the peers' clients are never closed
     loop = asyncio.new_event_loop()
     asyncio.set_event_loop(loop)

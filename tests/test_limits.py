@@ -1,6 +1,9 @@
 """Input past a stated limit gets a clear refusal, in a process whose memory and CPU time are capped."""
 
+import contextlib
+import http.client
 import json
+import re
 import subprocess
 import sys
 import zlib
@@ -46,10 +49,11 @@ def test_a_file(tmp_path, kind, agent):
     assert done.returncode == 2 and "input.yaml" in done.stderr and cause in done.stderr
 
 
-def test_a_reply_that_unpacks_to_a_gigabyte(tmp_path):
+@pytest.mark.parametrize("kind", ["application/json", "text/event-stream"])
+def test_a_reply_that_unpacks_to_a_gigabyte(tmp_path, kind):
     packer = zlib.compressobj(1, wbits=31)
     bomb = b"".join(packer.compress(b" " * 2**20) for _ in range(1024)) + packer.flush()
-    with WireServer(Bytes(bomb, headers={"Content-Encoding": "gzip"})) as server:
+    with WireServer(Bytes(bomb, content_type=kind, headers={"Content-Encoding": "gzip"})) as server:
         done = capped(tmp_path, "run", "-m", "openai-chat:m", "Hi", **server.environment())
     assert done.returncode == 1 and " MB " in done.stderr
 
@@ -64,3 +68,66 @@ def test_arguments(tmp_path, value):
         words = ["run", "-m", "openai-chat:m", "-t", "calculator", "--json", "Hi"]
         [call] = json.loads(capped(tmp_path, *words, **server.environment()).stdout)["tool_calls"]
     assert call["status"] == "invalid" and "did not run" in call["result"]
+
+
+@pytest.fixture(scope="module")
+def capped_port(tmp_path_factory):
+    command = [
+        sys.executable,
+        "-c",
+        CAPPED,
+        "serve",
+        "-m",
+        "openai-chat:m",
+        "--store",
+        "memory",
+        "--port",
+        "0",
+    ]
+    env = {"HOME": str(tmp_path_factory.mktemp("home"))}  # with no key, no request can reach a model
+    with subprocess.Popen(command, env=env, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            yield int(re.search(r"127\.0\.0\.1:(\d+)", server.stderr.readline())[1])
+        finally:
+            server.terminate()
+
+
+def ask(port, method, path, body=None, headers=()):
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=30)) as connection:
+        with contextlib.suppress(ConnectionError):  # it may answer before it has read everything
+            connection.request(method, path, body, dict(headers))
+        response = connection.getresponse()
+        return response.status, response.read().decode()
+
+
+def chat(messages):
+    return f'{{"threadId": "t", "runId": "r", "messages": [{messages}]}}'
+
+
+DEEP = "[" * 1_000_000
+REQUESTS = {
+    "a long body": ("/runs", lambda: b" " * 9_000_000, 413, "8,388,608 bytes"),
+    "a body with no length": ("/runs", lambda: (b" " * 2**20 for _ in range(1024)), 413, "8,388,608 bytes"),
+    "deep content": (
+        "/v1/chat/completions",
+        lambda: chat(f'{{"role": "user", "content": {DEEP}'),
+        400,
+        "nested",
+    ),
+    "a deep field that is ignored": ("/ag-ui", lambda: f'{{"state": {DEEP}', 400, "nested"),
+    "many messages": ("/ag-ui", lambda: chat(",".join(["{}"] * 2_000_000)), 400, "10,000"),
+}
+
+
+@pytest.mark.parametrize("kind", REQUESTS)
+def test_a_request(capped_port, kind):
+    path, make, status, cause = REQUESTS[kind]
+    answered, text = ask(capped_port, "POST", path, make())
+    assert answered == status and cause in text
+    assert ask(capped_port, "GET", "/health")[0] == 200
+
+
+def test_the_headers_of_a_request(capped_port):
+    with contextlib.suppress(ConnectionError):  # the unread rest may reset the connection
+        assert ask(capped_port, "GET", "/health", headers={"X-Long": "x" * 5_000_000})[0] in (400, 431)
+    assert ask(capped_port, "GET", "/health")[0] == 200

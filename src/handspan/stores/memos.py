@@ -22,6 +22,11 @@ class _Memo:
     counted: int = 0  # entries
     chars: int = 0
 
+    @property
+    def weight(self) -> int:
+        """Of a conversation that is too large, only the count is kept, so that it is not counted again."""
+        return self.chars if self.chars <= MAX_CHARS else 0
+
 
 class _Process:
     memos: OrderedDict[tuple[int, str | None, str | None], _Memo]
@@ -57,11 +62,11 @@ def weigh(store: object, journal: Journal) -> None:
     chars = len(to_text(added))
     with _Process.lock:
         if _Process.memos.get(name) is memo:
-            memo.counted += len(added)
-            memo.chars += chars
-            _Process.chars += chars
-            if memo.chars > MAX_CHARS:  # it alone goes, not all the others first
-                _Process.memos.move_to_end(name, last=False)
+            _Process.chars -= memo.weight
+            memo.counted, memo.chars = memo.counted + len(added), memo.chars + chars
+            _Process.chars += memo.weight
+            if not memo.weight:
+                memo.values.clear()
             _trim()
 
 
@@ -69,9 +74,9 @@ def forget(user: str | All | None) -> None:
     """After a delete, so that nothing of what was deleted stays in memory."""
     with _Process.lock:
         for name in [name for name in _Process.memos if user in (ALL, name[1])]:
-            _Process.chars -= _Process.memos.pop(name).chars
+            _Process.chars -= _Process.memos.pop(name).weight
 
 
 def _trim() -> None:
     while len(_Process.memos) > MAX_CONVERSATIONS or _Process.chars > MAX_CHARS:
-        _Process.chars -= _Process.memos.popitem(last=False)[1].chars
+        _Process.chars -= _Process.memos.popitem(last=False)[1].weight
