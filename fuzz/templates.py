@@ -16,40 +16,8 @@ with atheris.instrument_imports(include=["handspan"]):
     from handspan.types.errors import ConfigError, InvalidArguments
 
 PIECES = [
-    *(
-        "{{ $fromAI('x') }}",
-        "{{ user }}",
-        "${FUZZ_UNSET:-v}",
-        "{{",
-        "}}",
-        "$fromAI(",
-        "'x'",
-        "'json'",
-        ")",
-        "/*",
-    ),
-    *(
-        "*/",
-        ",",
-        "'",
-        '"',
-        "`",
-        "\\",
-        "/",
-        "?",
-        "#",
-        "&",
-        "=",
-        "@",
-        ":",
-        ".",
-        "%",
-        "{",
-        "}",
-        "[",
-        "]",
-        '{"a":',
-    ),
+    *("{{ $fromAI('x') }}", "{{ user }}", "${FUZZ_UNSET:-v}", "{{", "}}", "$fromAI(", "'x'", "'json'"),
+    *("/*", "*/", '{"a":', *"),'\"`\\/?#&=@:.%{}[]"),
 ]
 
 
@@ -71,7 +39,8 @@ def shape(tool, value):
     if request.headers["Content-Type"] == "application/json":
         body = json.loads(request.body, object_pairs_hook=len, parse_int=str, parse_float=str)
         body = type(body), body if isinstance(body, int) else len(body) if isinstance(body, list) else 0
-    return url.origin(), url.raw_path.count("/"), url.raw_query_string.count("&"), url.raw_fragment, body
+    query = url.raw_query_string
+    return (url.origin(), url.raw_path.count("/"), query.count("="), url.raw_fragment, body), query.count("&")
 
 
 def check(raw):
@@ -82,7 +51,9 @@ def check(raw):
     except ConfigError:
         return
     with contextlib.suppress(InvalidArguments, ConfigError, UnicodeEncodeError):
-        assert shape(tool, value) == shape(tool, "plain")
+        (given, joints), (usual, usual_joints) = shape(tool, value), shape(tool, "plain")
+        assert given == usual
+        assert joints == usual_joints if value else joints <= usual_joints  # a wholly empty field is left out
 
 
 if __name__ == "__main__":

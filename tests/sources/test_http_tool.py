@@ -121,6 +121,11 @@ async def test_a_value_cannot_leave_its_segment(site, value):
     assert not site.seen
 
 
+async def test_an_empty_value_that_is_a_whole_field_leaves_the_others_as_they_are():
+    request = await make(f"{NOWHERE}?a=1&{X}&b={X}").request(Context(arguments={"x": ""}))
+    assert request.url.raw_query_string == "a=1&b="
+
+
 async def test_a_value_cannot_add_a_header_or_a_cookie(site):
     with pytest.raises(InvalidArguments, match="line break"):
         await make(site.url, headers={"X-A": X})(x="1\r\nX-Admin: 1")
