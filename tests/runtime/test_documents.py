@@ -100,6 +100,7 @@ CHAIN = "a0: &a0 []\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range
         ("x.yaml", b"a: " + b"[" * 1_000_000, "nested over"),
         ("x.json", b"[" * 1_000_000, "nested over"),
         ("x.json", b"[" * 300 + b"]" * 300, "nested over"),
+        ("x.json", b"[" * 201 + b"]" * 201, "nested over"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -79,11 +79,11 @@ class Call(Data, frozen=True):
 def too_deep(data: Any, levels: int = MAX_ARGUMENT_DEPTH) -> bool:
     """`data` is decoded JSON, where all that an object refers to is its items."""
     level = [data]
-    for _ in range(levels + 1):
+    for _ in range(levels):
         level = gc.get_referents(*level)
         if not level:
             return False
-    return True
+    return any(isinstance(each, dict | list) for each in level)
 
 
 class Native(Data, frozen=True):
