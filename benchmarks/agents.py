@@ -3,17 +3,13 @@
 import os
 
 from benchmarks.frameworks import MCP_SERVER
+from benchmarks.workloads import row_types, text
 from handspan import Agent, Limits, sources, tool
 
 
 async def search(query: str, limit: int) -> str:
     """Search the help pages."""
     return "lorem ipsum " * 80
-
-
-async def text(size: int) -> str:
-    """Read a page of text."""
-    return "lorem ipsum " * (size // 12)
 
 
 async def table(size: int) -> list[dict]:
@@ -26,8 +22,6 @@ def reads(*functions):
 
 
 def saving_parts(**options):
-    from benchmarks.workloads import row_types
-
     row = row_types()[0]
 
     async def save(rows: list[row]) -> str:
@@ -38,8 +32,6 @@ def saving_parts(**options):
 
 
 def typed_parts():
-    from benchmarks.workloads import row_types
-
     return {"output": row_types()[1]}
 
 

@@ -243,7 +243,7 @@ class Strands:
 
 
 class BareLoop:
-    """The floor: the same requests, with no validation, policy or record."""
+    """The floor: the same turns, with no tool schemas, validation, policy or record."""
 
     def __init__(self, url, functions):
         self.url, self.session = f"{url}/chat/completions", None

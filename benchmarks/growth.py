@@ -5,7 +5,6 @@ python -m benchmarks.growth
 
 import functools
 import os
-import resource
 import subprocess
 import sys
 import tempfile
@@ -14,7 +13,7 @@ import tracemalloc
 from benchmarks import workloads
 from benchmarks.frameworks import BareLoop, Handspan
 from benchmarks.model_server import model_server
-from benchmarks.peers import event_loop, repeat
+from benchmarks.peers import children_ms, event_loop, repeat
 
 
 class Streamed(Handspan):
@@ -64,14 +63,11 @@ def cost(set_up, way, url):
 
 def start_up_ms(*arguments):
     def once():
-        before = resource.getrusage(resource.RUSAGE_CHILDREN)
         subprocess.run(
             [sys.executable, *arguments], check=True, capture_output=True, stdin=subprocess.DEVNULL
         )
-        after = resource.getrusage(resource.RUSAGE_CHILDREN)
-        return (after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime) * 1000
 
-    return min(once() for _ in range(5))
+    return min(children_ms(once) for _ in range(5))
 
 
 def main():

@@ -10,7 +10,6 @@ import contextlib
 import functools
 import json
 import os
-import resource
 import shutil
 import subprocess
 import sys
@@ -20,7 +19,7 @@ import urllib.request
 
 from benchmarks import agents
 from benchmarks.model_server import model_server
-from benchmarks.peers import NO_TELEMETRY, event_loop, repeat
+from benchmarks.peers import NO_TELEMETRY, children_ms, event_loop, repeat
 from benchmarks.server import running
 from handspan.tracing import uninstrument
 
@@ -47,11 +46,11 @@ def checked(status, calls):
     assert status == "completed" and all(each == "ok" for each in calls), (status, calls)
 
 
-def in_process(start, resume, agent, prompt, **options):
+def in_process(start, resume, agent, prompt):
     """`start` and `resume` take the agent's arguments, and give a result."""
 
     async def job():
-        result = await start(agent, prompt, **options)
+        result = await start(agent, prompt)
         if result.status == "paused":
             result = await resume(agent, result.run_id, approve=[call.id for call in result.pending])
         results[:] = [result]
@@ -105,15 +104,12 @@ def through_command(name, prompt, store, conversation=None):
         return subprocess.run(words, capture_output=True, stdin=subprocess.DEVNULL, text=True)
 
     def once():
-        before = resource.getrusage(resource.RUSAGE_CHILDREN)
         done = command("run", prompt, *(["-c", conversation] if conversation else []))
         if "handspan resume" in done.stderr:
             done = command("resume", "last", "--approve", done.stderr.split()[-1])
-        after = resource.getrusage(resource.RUSAGE_CHILDREN)
         assert done.returncode == 0 and "(error)" not in done.stderr, done.stderr[-2000:]
-        return (after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime) * 1000
 
-    return min(once() for _ in range(2))
+    return min(children_ms(once) for _ in range(2))
 
 
 def post(url, body):

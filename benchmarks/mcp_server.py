@@ -2,13 +2,10 @@
 
 from mcp.server import MCPServer
 
+from benchmarks.workloads import text
+
 server = MCPServer("pages", log_level="WARNING")
-
-
-@server.tool(structured_output=False)
-async def text(size: int) -> str:
-    """Read a page of text."""
-    return "lorem ipsum " * (size // 12)
+server.tool(structured_output=False)(text)
 
 
 if __name__ == "__main__":

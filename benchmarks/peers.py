@@ -13,6 +13,7 @@ import inspect
 import logging
 import multiprocessing
 import os
+import resource
 import statistics
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -61,6 +62,14 @@ def repeat(job):
         job()
         count += 1
     return (time.process_time() - began) * 1000 / count
+
+
+def children_ms(job):
+    """CPU milliseconds of the processes that `job` starts and waits for."""
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    job()
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return (after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime) * 1000
 
 
 def set_up(name, workload, url):

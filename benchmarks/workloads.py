@@ -21,6 +21,11 @@ def search_tool(name="search", chars=1000, blocking=False):
     return function
 
 
+async def text(size: int) -> str:
+    """Read a page of text."""
+    return "lorem ipsum " * (size // 12)
+
+
 def row_types():
     from pydantic import BaseModel
 

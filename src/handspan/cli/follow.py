@@ -100,7 +100,7 @@ class Display:
 
 def printable_json(value: Any) -> str:
     text = msgspec.json.format(to_text([value])[1:-1])
-    return text if printable(text) == text else json.dumps(value, indent=2)
+    return text if printable(text) == text else json.dumps(json.loads(text), indent=2)
 
 
 def follow(

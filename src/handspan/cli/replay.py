@@ -6,7 +6,6 @@ import sys
 from pathlib import Path
 
 import click
-import msgspec
 
 from handspan.cli import FAILED
 from handspan.cli.follow import Display, printable_json, show_pending
@@ -77,9 +76,7 @@ def command(
             {"run_id": call.run_id, "recorded": call.recorded, "today": call.today}
             for call in played.differences
         ]
-        click.echo(
-            printable_json(played.result.to_dict() | {"differences": msgspec.to_builtins(differences)})
-        )
+        click.echo(printable_json(played.result.to_dict() | {"differences": differences}))
     else:
         display.result(played.result)
     if stop and stop > console.steps:

@@ -15,7 +15,7 @@ from handspan.cli.terminal import one_line, printable
 from handspan.cli.trajectory import block, trajectory, when
 from handspan.stores import ALL, Store
 from handspan.sync import wait
-from handspan.tools.values import as_data, to_text
+from handspan.tools.values import to_text
 from handspan.types.errors import ConfigError, RunNotFound
 
 STATUSES = ("running", "paused", "completed", "limited", "failed", "cancelled")
@@ -163,4 +163,4 @@ def _report(count: int) -> None:
 
 
 def _print_json(value: object) -> None:
-    click.echo(printable_json(as_data(value)))
+    click.echo(printable_json(value))

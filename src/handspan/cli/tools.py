@@ -6,7 +6,6 @@ import textwrap
 from typing import Any
 
 import click
-import msgspec
 
 from handspan.cli import FAILED
 from handspan.cli.follow import note, printable_json
@@ -64,7 +63,7 @@ def call(target: Target, name: str, arguments: str, yes: bool, by: str | None, a
         target.load_agent().call_tool(name, arguments, user=target.user, deps=deps, approve=yes, by=by)
     )
     if as_json:
-        click.echo(printable_json(msgspec.to_builtins(done)))
+        click.echo(printable_json(done))
     elif done.status == "ok":
         click.echo(printable(to_text(done.result)))
     else:

@@ -125,7 +125,7 @@ class Driver:
             run.notes = dict(run.state.started.notes)
             self._was_paused = bool(run.state.pending())
         elif journal.earlier:
-            self._previous = refold([*journal.earlier], run.lasting_memo)
+            self._previous = refold(journal.earlier, run.lasting_memo)
 
     async def _proceed(self, prompt: UserMessage | None) -> Result[Any]:
         run, seconds = self.run, self.run.setup.limits.seconds

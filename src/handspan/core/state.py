@@ -157,7 +157,7 @@ def fold(entries: Iterable[Entry], before: Transcript | None = None) -> State:
     return state
 
 
-def refold(entries: list[Entry], memo: dict[Any, Any]) -> State:
+def refold(entries: Sequence[Entry], memo: dict[Any, Any]) -> State:
     """`fold`, for a conversation that grows. `memo` keeps what its runs before the last add up to."""
     last = next(at for at in reversed(range(len(entries))) if isinstance(entries[at], Started))
     folded, transcript = memo.pop(refold, ([], None))

@@ -15,6 +15,7 @@ from handspan.runtime import threads
 from handspan.runtime.background import drain
 from handspan.runtime.extras import require
 from handspan.runtime.secrets import redact
+from handspan.server.guard import USER, user_of
 from handspan.sources.search.access import may_find
 from handspan.sources.search.source import Searchable
 from handspan.tools.base import Source, Tool
@@ -32,7 +33,6 @@ if TYPE_CHECKING:
 Identify = Callable[["Request"], Any]
 
 _LOOPBACK = ("127.0.0.1", "localhost", "[::1]")
-_USER = "handspan.user"
 
 log = logging.getLogger("handspan.mcp")
 
@@ -89,7 +89,7 @@ def http_app(
     `user` may be a function of the request, which returns None to refuse it. `hosts` are the names that
     the Host and Origin headers may hold: by default loopback's, and with "*" any.
     """
-    server = _server(agent, lambda request: request.scope[_USER] if callable(user) else user, deps)
+    server = _server(agent, lambda request: user_of(request) if callable(user) else user, deps)
     names = [hosts] if isinstance(hosts, str) else _LOOPBACK if hosts is None else hosts
     allowed = [f"{name}{port}" for name in names for port in ("", ":*")]
     security = require("mcp.server.transport_security", "mcp").TransportSecuritySettings(
@@ -115,20 +115,20 @@ class _Authenticate:
         app = self._app
         if scope["type"] == "http":
             user = await threads.call(self._identify, Request(scope))
-            scope = {**scope, _USER: user}
+            scope = {**scope, USER: user}
             if not (user and isinstance(user, str)):
                 app = JSONResponse({"error": "Not signed in."}, 401, {"WWW-Authenticate": "Bearer"})
         await app(scope, receive, send)
 
 
-def _server(agent: "Agent[Any]", user_of: Callable[[Any], Any], deps: MakeDeps | None) -> "Server[Any]":
+def _server(agent: "Agent[Any]", caller_of: Callable[[Any], Any], deps: MakeDeps | None) -> "Server[Any]":
     sdk = require("mcp.server", "mcp")
     import mcp_types as types
     from mcp.shared.exceptions import MCPError
 
     async def as_caller(method: Callable[..., Any], request: Any, *arguments: Any) -> Any:
         try:
-            user = user_of(request)
+            user = caller_of(request)
             return await method(*arguments, user=user, deps=deps and await threads.call(deps, user, None))
         except Exception as error:  # the SDK would send its text, which is the developer's to read
             log.error("An MCP request failed: %s", redact(f"{type(error).__name__}: {error}"))

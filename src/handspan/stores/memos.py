@@ -30,12 +30,11 @@ class _Memo:
 
 class _Process:
     memos: OrderedDict[tuple[int, str | None, str | None], _Memo]
-    chars: int
     lock: threading.Lock
 
     @classmethod
     def reset(cls) -> None:
-        cls.memos, cls.chars, cls.lock = OrderedDict(), 0, threading.Lock()
+        cls.memos, cls.lock = OrderedDict(), threading.Lock()
 
 
 _Process.reset()
@@ -49,34 +48,29 @@ def lend(store: object, key: RunKey) -> dict[Any, Any]:
     with _Process.lock:
         memo = _Process.memos.setdefault(name, _Memo())
         _Process.memos.move_to_end(name)
-        _trim()
+        if len(_Process.memos) > MAX_CONVERSATIONS:
+            _Process.memos.popitem(last=False)
     return memo.values
 
 
 def weigh(store: object, journal: Journal) -> None:
-    """Count what a turn has added, as it ends."""
+    """Count what a turn has added, as it ends, and drop the oldest memos until the rest fit."""
     name = (id(store), journal.key.user, journal.key.conversation)
     if (memo := _Process.memos.get(name)) is None or memo.values is not journal.memo:
         return
     added = [*journal.earlier, *journal.entries][memo.counted :]
     chars = len(to_text(added))
     with _Process.lock:
-        if _Process.memos.get(name) is memo:
-            _Process.chars -= memo.weight
-            memo.counted, memo.chars = memo.counted + len(added), memo.chars + chars
-            _Process.chars += memo.weight
-            if not memo.weight:
-                memo.values.clear()
-            _trim()
+        memo.counted, memo.chars = memo.counted + len(added), memo.chars + chars
+        if not memo.weight:
+            memo.values.clear()
+        total = sum(each.weight for each in _Process.memos.values())
+        while total > MAX_CHARS:
+            total -= _Process.memos.popitem(last=False)[1].weight
 
 
 def forget(user: str | All | None) -> None:
     """After a delete, so that nothing of what was deleted stays in memory."""
     with _Process.lock:
         for name in [name for name in _Process.memos if user in (ALL, name[1])]:
-            _Process.chars -= _Process.memos.pop(name).weight
-
-
-def _trim() -> None:
-    while len(_Process.memos) > MAX_CONVERSATIONS or _Process.chars > MAX_CHARS:
-        _Process.chars -= _Process.memos.popitem(last=False)[1].weight
+            del _Process.memos[name]
